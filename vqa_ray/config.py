@@ -1,0 +1,119 @@
+"""The job schema. Each task extends `Job` with its own sections, in `tasks/<task>/settings.py`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
+
+Split = Literal["train", "val", "test"]
+Device = Literal["auto", "cpu", "gpu"]
+Precision = Literal["auto", "float32"]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+def local_path(location: str | Path) -> Path:
+    """`location` made absolute, because workers and later commands run in other folders."""
+    if "://" in str(location):
+        raise ValueError(f"{location} is a URL; give a local or mounted path")
+    if not str(location):
+        raise ValueError("the path is empty")
+    return Path(location).expanduser().absolute()
+
+
+Location = Annotated[Path, BeforeValidator(lambda value: local_path(value) if isinstance(value, str) else value)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class Data(Section):
+    format: str
+    annotations: Location | dict[Split, Location]
+    media: Location | dict[Split, Location]
+    split_seed: int = 0
+    val_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.1
+    test_share: Annotated[float, Field(ge=0, lt=0.5)] = 0.1
+    max_lost_share: Annotated[float, Field(ge=0, le=1)] = 0.05
+
+
+class ImageFeatures(Section):
+    """An image encoder, applied to an image or to a clip's frames."""
+
+    encoder: str = "facebook/dinov2-small"
+    frames: Annotated[int, Field(ge=1, le=256)] = 1
+    size: Annotated[int, Field(ge=16, le=2048)] = 224
+    fit: Literal["stretch", "crop"] = "stretch"
+    grid: Annotated[int, Field(ge=0, le=64)] = 2
+    decoder: Literal["pyav", "decord"] = "pyav"
+
+
+class TextFeatures(Section):
+    """A text encoder, which gives one vector for each token."""
+
+    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+class Transformer(Section):
+    """Text layers that attend to the media's features."""
+
+    width: PositiveInt = 256
+    heads: PositiveInt = 4
+    layers: PositiveInt = 2
+    feed_forward: PositiveInt = 1024
+    dropout: Share = 0.1
+    feature_dropout: Share = 0.0
+    label_smoothing: Share = 0.1
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"heads ({self.heads}) must divide width ({self.width})")
+        return self
+
+
+class Train(Section):
+    workers: PositiveInt = 1
+    epochs: PositiveInt = 20
+    batch_size: PositiveInt = 128
+    group_size: PositiveInt = 4
+    learning_rate: Annotated[float, Field(gt=0)] = 1e-3
+    warmup_epochs: Annotated[float, Field(ge=0)] = 1.0
+    weight_decay: Annotated[float, Field(ge=0)] = 0.05
+    average_epochs: Annotated[float, Field(ge=0)] = 1.0
+    monitor: Literal["score", "loss"] = "score"
+    patience: PositiveInt = 5
+    max_failures: NonNegativeInt = 2
+
+
+class Job(Section):
+    task: str
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=200)]
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    device: Device = "auto"
+    precision: Precision = "auto"
+    promote: bool = True
+    data: Data
+    features: ImageFeatures = ImageFeatures()
+    train: Train = Train()
+
+    @property
+    def streams(self) -> dict[str, ImageFeatures | TextFeatures]:
+        """What is encoded: a column of the examples, and the encoder that reads it."""
+        return {"media": self.features}
+
+
+def dotted(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`tree` flattened to the names that overrides and MLflow parameters share, such as `model.heads`."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat

@@ -1,0 +1,60 @@
+"""DAQUAR's text files: a question that names its image, then a line of comma-separated answers."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from vqa_ray.config import Split
+from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS, SPLIT_NAMES, Example
+from vqa_ray.datasets.files import annotation_texts
+from vqa_ray.errors import UserError, some
+
+IMAGE = re.compile(r"\bimage\d+\b", re.IGNORECASE)
+# "… in the image3 ?" only says which file is meant, and people who ask later do not say it.
+POINTER = re.compile(r"\s+(?:(?:in|of|on)\s+)?(?:(?:the|this)\s+)?image\d+(?=\W*$)", re.IGNORECASE)
+
+
+def read(path: Path) -> Iterator[Example]:
+    files = dict(annotation_texts(path, ".txt"))
+    if path not in files:  # Lists of images and notes lie beside the questions.
+        files = {name: text for name, text in files.items() if _holds_questions(name, text)}
+    # The published folder also has one file with both splits.
+    files = {name: text for name, text in files.items() if _split(name)} or files
+    for split in dict.fromkeys(map(_split, files)):
+        if len(rivals := [name.name for name in files if _split(name) == split]) > 1:
+            raise UserError(f"{path} has several files for one split: {some(rivals)}; name one for each split")
+    for name, text in files.items():
+        yield from _examples(name, text)
+
+
+def _holds_questions(name: Path, text: str) -> bool:
+    return name.name.lower().startswith("qa") or bool(re.search(r"\w image\d+ ?\?", text))
+
+
+def _split(name: Path) -> Split | None:
+    named = {SPLIT_NAMES[word] for word in re.findall("[a-z]+", name.name.lower()) if word in SPLIT_NAMES}
+    return named.pop() if len(named) == 1 else None
+
+
+def _examples(name: Path, text: str) -> Iterator[Example]:
+    split = _split(name)
+    lines = ((number, " ".join(line.split())) for number, line in enumerate(text.splitlines(), 1) if line.strip())
+    for number, question in lines:
+        images = {image.lower() for image in IMAGE.findall(question)}
+        if len(images) != 1:
+            raise UserError(f"{name}, line {number}: expected a question that names one image, like image3")
+        _, line = next(lines, (None, ""))
+        answers = sorted({answer.strip() for answer in line.split(",")} - {""})
+        if not answers or IMAGE.search(line):
+            raise UserError(f"{name}, line {number}: the question has no answer after it")
+        if max(len(question), len(line)) > MAX_TEXT_CHARACTERS:
+            raise UserError(f"{name}, line {number}: past the limit of {MAX_TEXT_CHARACTERS} characters")
+        question = IMAGE.sub("image", POINTER.sub("", question))
+        # Several answers are one reference: all of them must be given, in any order.
+        yield Example(
+            images.pop(),
+            split,
+            [", ".join(answers)],
+            question,
+            "single_answer" if len(answers) == 1 else None,
+        )

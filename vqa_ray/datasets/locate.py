@@ -1,0 +1,42 @@
+"""Matches the media that annotations name to files."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import pyarrow as pa
+
+from vqa_ray.config import Data
+from vqa_ray.errors import UserError, some
+from vqa_ray.media.files import media_files
+
+
+def locate_media(examples: pa.Table, data: Data) -> dict[str, str]:
+    """The path of each `media` name that has a file."""
+    splits = dict(zip(examples["media"].to_pylist(), examples["split"].to_pylist(), strict=True))
+    folders = data.media if isinstance(data.media, dict) else dict.fromkeys(splits.values(), data.media)
+    if lacking := set(splits.values()) - folders.keys():
+        raise UserError(f"data.media: no folder for {some(sorted(s or 'examples with no split' for s in lacking))}")
+    listings = {folder: _listing(folder) for folder in set(folders.values())}
+
+    paths = {}
+    for media, split in splits.items():
+        matches = listings[folders[split]].get(media, [])
+        if len(matches) > 1:
+            raise UserError(f"data.media: {media} could be {some(map(str, matches))}; keep one")
+        if matches:
+            paths[media] = str(matches[0])
+    if not paths:
+        raise UserError(f"data.media: none of {some(splits, 3)} is in {some(map(str, listings))}")
+    return paths
+
+
+def _listing(folder: Path) -> dict[str, list[Path]]:
+    """The files under `folder`, by each name that could mean them."""
+    if not folder.is_dir():
+        raise UserError(f"data.media: {folder} is not a folder")
+    listing = defaultdict(list)
+    for path in media_files(folder):
+        relative = path.relative_to(folder)
+        for name in {relative.as_posix(), relative.with_suffix("").as_posix(), path.name, path.stem}:
+            listing[name].append(path)
+    return listing

@@ -1,0 +1,68 @@
+"""timm and transformers image models behind one signature."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import isqrt
+
+from torch import Tensor, nn
+
+from vqa_ray.encoders.weights import Weights
+from vqa_ray.errors import UserError
+
+
+@dataclass(frozen=True)
+class Backbone:
+    model: nn.Module
+    forward: Callable[[Tensor], Tensor]
+    """From pixels to tokens [images, tokens, width] or a map [images, width, rows, columns]."""
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def __call__(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """A summary [images, width] and a map [images, width, rows, columns] of normalised `pixels`."""
+        output = self.forward(pixels).float()
+        if output.ndim == 4:
+            return output.mean((2, 3)), output
+        # A square image gives a square of patches; the class and register tokens stand before them.
+        side = isqrt(output.shape[1])
+        prefix = output.shape[1] - side**2
+        patches = output[:, prefix:].unflatten(1, (side, side)).permute(0, 3, 1, 2)
+        return output[:, 0] if prefix else output.mean(1), patches
+
+
+def load_timm(weights: Weights, size: int) -> Backbone:
+    import timm
+
+    name = f"local-dir:{weights.source}" if weights.local else f"hf-hub:{weights.source}@{weights.revision}"
+    model = timm.create_model(name, pretrained=True)
+    config = model.pretrained_cfg
+    if config.get("fixed_input_size") and config["input_size"][-1] != size:
+        model = timm.create_model(name, pretrained=True, img_size=size)
+    channels_last = getattr(model, "output_fmt", None) == "NHWC"
+
+    def forward(pixels: Tensor) -> Tensor:
+        output = model.forward_features(pixels)
+        return output.permute(0, 3, 1, 2) if channels_last else output
+
+    return Backbone(model, forward, config["mean"], config["std"])
+
+
+def load_transformers(weights: Weights, size: int) -> Backbone:
+    import transformers
+
+    from vqa_ray.encoders.pretrained import from_pretrained, load_model
+
+    model = load_model(weights)
+    model = getattr(model, "vision_model", model)  # CLIP and its kin hold a text tower too.
+    parameters = inspect.signature(model.forward).parameters
+    if "pixel_values" not in parameters:
+        raise UserError(f"{weights.source} is not an image encoder")
+    resized = "interpolate_pos_encoding" in parameters and getattr(model.config, "image_size", size) != size
+    options = {"interpolate_pos_encoding": True} if resized else {}
+    processor = from_pretrained(transformers.AutoImageProcessor, weights)
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else ((0,), (1,))
+    return Backbone(model, lambda pixels: model(pixel_values=pixels, **options).last_hidden_state, mean, std)
+
+
+BACKBONES = {"timm": load_timm, "transformers": load_transformers}

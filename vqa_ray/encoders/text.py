@@ -1,0 +1,45 @@
+"""A transformers text encoder."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+import transformers
+
+from vqa_ray.config import Precision, TextFeatures
+from vqa_ray.devices import autocast, freeze, local_device
+from vqa_ray.encoders import Tokens
+from vqa_ray.encoders.pretrained import from_pretrained, load_model
+from vqa_ray.encoders.weights import Weights
+from vqa_ray.errors import UserError
+
+BATCH_TOKENS = {"cpu": 2048, "cuda": 32768}
+
+
+class TextEncoder:
+    """Gives the last hidden state of each token."""
+
+    def __init__(self, settings: TextFeatures, weights: Weights, gpu: bool, precision: Precision) -> None:
+        self.precision = precision
+        self.device = local_device(gpu)
+        self.model = load_model(weights)
+        freeze(self.model, self.device, precision)
+        if self.model.main_input_name != "input_ids":
+            raise UserError(f"{weights.source} is not a text encoder")
+        self.tokenizer = from_pretrained(transformers.AutoTokenizer, weights)
+
+    @torch.inference_mode()
+    def __call__(self, inputs: Sequence[bytes]) -> list[Tokens]:
+        ids = self.tokenizer([str(text, "utf-8") for text in inputs], truncation=True)["input_ids"]
+        # Texts of one length go together: no work is spent on padding, and none depends on its batch.
+        by_length = defaultdict(list)
+        for row, text in enumerate(ids):
+            by_length[len(text)].append(row)
+        tokens: dict[int, Tokens] = {}
+        with autocast(self.device, self.precision):
+            for length, rows in by_length.items():
+                texts = torch.tensor([ids[row] for row in rows], device=self.device)
+                batches = texts.split(max(1, BATCH_TOKENS[self.device.type] // length))
+                hidden = torch.cat([self.model(input_ids=batch).last_hidden_state for batch in batches])
+                tokens.update(zip(rows, hidden.half().cpu().numpy(), strict=True))
+        return [tokens[row] for row in range(len(inputs))]

@@ -1,0 +1,32 @@
+"""Errors that a user can mend. The command line prints them as one line, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """A wrong key, path, model or annotation. The message names the cause."""
+
+    def __init__(self, message: str, **details: object) -> None:
+        super().__init__(message)
+        self.details = details
+        """What `--json` gives beside the message."""
+
+
+class MediaError(UserError):
+    """One file cannot be used. It costs that file only."""
+
+
+def nearest(wrong: str, valid: Iterable[str]) -> str:
+    """A hint that names the valid value nearest to `wrong`, or all of them if none is near."""
+    choices = list(valid)
+    if close := get_close_matches(wrong, choices, n=1):
+        return f"did you mean {close[0]}?"
+    return f"choose from {', '.join(choices)}"
+
+
+def some(items: Iterable[str], limit: int = 5) -> str:
+    """The first few of `items`, and how many more there are."""
+    listed = list(items)
+    more = f" and {len(listed) - limit} more" if len(listed) > limit else ""
+    return ", ".join(listed[:limit]) + more

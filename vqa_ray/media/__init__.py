@@ -1,0 +1,23 @@
+"""Bytes to upright uint8 frames. What a file holds is told from its content, never its name."""
+
+from vqa_ray.config import ImageFeatures
+from vqa_ray.errors import MediaError
+from vqa_ray.media import decord_video, image, video
+from vqa_ray.media.framing import Frames, Framing
+
+DECODERS = {"pyav": video.decode, "decord": decord_video.decode}
+
+
+def decode(content: bytes, settings: ImageFeatures) -> Frames:
+    """Frames [count, size, size, 3] of a clip, or the one frame of an image. Raises `MediaError`."""
+    if not content:
+        raise MediaError("the file is empty")
+    framing = Framing(settings.size, settings.fit)
+    try:
+        if still := image.open_still(content):
+            return image.decode(still, framing)
+        return DECODERS[settings.decoder](content, settings.frames, framing)
+    except MediaError:
+        raise
+    except Exception as error:  # Decoders raise many types on damaged input; each is that file's fault.
+        raise MediaError(f"cannot be decoded: {getattr(error, 'strerror', None) or error}") from error

@@ -1,0 +1,37 @@
+"""Still images, through Pillow."""
+
+from io import BytesIO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from vqa_ray.media.framing import MAX_PIXELS, Frames, Framing
+
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
+
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a 200-megapixel phone's.
+
+
+def open_still(content: bytes) -> Image.Image | None:
+    """The image in `content`, not yet decoded, or None if it may be a video."""
+    try:
+        image = Image.open(BytesIO(content), formats=FORMATS)
+    except UnidentifiedImageError:
+        return None
+    return None if image.format == "GIF" and getattr(image, "is_animated", False) else image
+
+
+def decode(image: Image.Image, framing: Framing) -> Frames:
+    # JPEG can decode straight to a half, a quarter or an eighth of its size.
+    image.draft("RGB", framing.scaled(*image.size))
+    ImageOps.exif_transpose(image, in_place=True)
+    scaled = _to_rgb(image).resize(framing.scaled(*image.size), Image.Resampling.BICUBIC)
+    return framing.crop(np.asarray(scaled)[None])
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I;16"):  # `convert` would clip these to white.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,0 +1,94 @@
+"""The fast video decoder, on PyAV: it decodes only what the wanted frames depend on."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+
+import numpy as np
+from av import Packet, VideoCodecContext, VideoFrame
+from av.video.reformatter import VideoReformatter
+from av.video.stream import VideoStream
+
+from vqa_ray.media.container import open_video
+from vqa_ray.media.framing import Frames, Framing, uniform_indices
+
+
+def decode(content: bytes, count: int, framing: Framing) -> Frames:
+    """`count` evenly spaced, upright frames [count, height, width, 3]."""
+    with open_video(content) as (stream, packets):
+        codec = stream.codec_context
+        codec.thread_count = 1  # Ray runs a decoder on each core, and frame threads ignore `skip_frame`.
+        framing.scaled(codec.width, codec.height)
+        frames = _by_timestamp(codec, packets, count) or _by_counting(codec, packets, count)
+        return _to_rgb(frames, stream, framing)
+
+
+def _by_timestamp(codec: VideoCodecContext, packets: list[Packet], count: int) -> list[VideoFrame] | None:
+    """The frames, found without decoding the rest, or None if the timestamps cannot be trusted."""
+    times = [packet.pts for packet in packets if packet.pts is not None]
+    positions = {time: position for position, time in enumerate(times)}
+    shown = sorted(time for time, packet in zip(times, packets, strict=False) if not packet.is_discard)
+    if len(positions) < len(packets) or not shown or not packets[0].is_keyframe or shown[0] < times[0]:
+        return None
+    if codec.has_b_frames and times == sorted(times):  # AVI stores decoding order alone.
+        return None
+
+    wanted = [shown[index] for index in uniform_indices(len(shown), count)]
+    keyframes = [position for position, packet in enumerate(packets) if packet.is_keyframe]
+    spans: list[range] = []
+    for position in sorted({positions[time] for time in wanted}):
+        keyframe = bisect_right(keyframes, position) - 1
+        # In an open GOP, a frame shown before its keyframe also refers to the group before.
+        start = keyframes[keyframe - (times[position] < times[keyframes[keyframe]])]
+        while spans and start <= spans[-1].stop:
+            start = min(start, spans.pop().start)
+        spans.append(range(start, position + 1))
+
+    keep = set(wanted)
+    found: dict[int | None, VideoFrame] = {}
+    for span in spans:
+        order = []
+        for frame in _decode(codec, packets[span.start : span.stop], keep):
+            order.append(frame.pts or 0)
+            if frame.pts in keep:
+                found[frame.pts] = frame
+        if any(later <= earlier for earlier, later in pairwise(order)):
+            return None
+    return [found[time] for time in wanted] if len(found) == len(keep) else None
+
+
+def _by_counting(codec: VideoCodecContext, packets: list[Packet], count: int) -> list[VideoFrame]:
+    """The frames, by decoding all of them. A second pass is needed if some packets hold no frame."""
+    total = sum(not packet.is_discard for packet in packets)
+    for _ in range(2):
+        wanted = uniform_indices(total, count)
+        found, total = {}, 0
+        for frame in _decode(codec, packets):
+            if total in wanted:
+                found[total] = frame
+            total += 1
+        if uniform_indices(total, count) == wanted:
+            break
+    return [found[index] for index in wanted]
+
+
+def _decode(codec: VideoCodecContext, packets: Iterable[Packet], keep: set[int] | None = None) -> Iterator[VideoFrame]:
+    """The frames of `packets`. Given the timestamps to `keep`, others that nothing refers to are skipped."""
+    for packet in chain(packets, [None]):
+        # H.264 only: a frame that HEVC calls non-reference can still serve a higher temporal layer.
+        skip = keep and packet and packet.pts not in keep and codec.name == "h264"
+        codec.skip_frame = "NONREF" if skip else "DEFAULT"
+        yield from codec.decode(packet)
+    codec.flush_buffers()
+
+
+def _to_rgb(frames: list[VideoFrame], stream: VideoStream, framing: Framing) -> Frames:
+    first = frames[0]
+    width, height = framing.scaled(first.width, first.height, float(stream.sample_aspect_ratio or 1))
+    scaler = VideoReformatter()  # One context scales and converts every frame.
+    pictures = [
+        scaler.reformat(frame, width, height, "rgb24", interpolation="BICUBIC", threads=1).to_ndarray()
+        for frame in frames
+    ]
+    turns = round(first.rotation / 90)
+    return framing.crop(np.rot90(np.stack(pictures, dtype=np.uint8), turns, axes=(1, 2)))

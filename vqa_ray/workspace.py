@@ -1,0 +1,70 @@
+"""The folder that holds features, unfinished runs and, by default, MLflow's records."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Self
+from uuid import uuid4
+
+from vqa_ray.errors import UserError
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def at(cls, location: str | Path) -> Self:
+        if "://" in str(location):
+            raise UserError(f"the workspace {location} is a URL; give a local or mounted folder")
+        root = Path(location).expanduser().resolve()
+        if "runtime_resources" in root.parts:
+            raise UserError(
+                f"the workspace {root} would be deleted with the Ray job's working directory; "
+                "give --workspace an absolute path"
+            )
+        if root.is_file():
+            raise UserError(f"the workspace {root} is a file; give a folder")
+        return cls(root)
+
+    @property
+    def features(self) -> Path:
+        return self.root / "features"
+
+    @property
+    def hashes(self) -> Path:
+        return self.root / "hashes.parquet"
+
+    @property
+    def runs(self) -> Path:
+        return self.root / "runs"
+
+    def command(self, *arguments: str) -> str:
+        """A `vqa-ray` command on this workspace, to be pasted into a shell."""
+        return shlex.join([program("vqa-ray"), *arguments, "--workspace", str(self.root)])
+
+
+def program(name: str) -> str:
+    """How a shell reaches a program of this environment, which `make` does not activate."""
+    own = Path(sys.executable).with_name(name)
+    return name if shutil.which(name) == str(own) or not own.exists() else str(own)
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that appears at `path` whole or not at all, whatever kills the writer."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
