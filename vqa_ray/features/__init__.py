@@ -1,0 +1,1 @@
+"""The feature store: each input is encoded once, and found again by its content."""

@@ -1,0 +1,47 @@
+"""Content hashes, the keys of the feature store."""
+
+import hashlib
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vqa_ray.errors import MediaError
+from vqa_ray.media.files import open_media
+from vqa_ray.workspace import whole_file
+
+
+def content_key(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def file_keys(paths: Collection[str], index: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """The key of each readable file, and why each other is not. `index` spares reading unchanged files."""
+    known = {row["path"]: row for row in pq.read_table(index).to_pylist()} if index.exists() else {}
+    stamps, failures = {}, {}
+    for path in paths:
+        try:
+            status = Path(path).stat()
+        except OSError as error:
+            failures[path] = f"cannot be read: {error.strerror}"
+            continue
+        # The change time gives away a new file that was copied in with the old size and date.
+        stamps[path] = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+    def refresh(path: str) -> None:
+        try:
+            with open_media(Path(path)) as file:
+                key = hashlib.file_digest(file, "sha256").hexdigest()
+            known[path] = {"path": path, "stamp": stamps[path], "key": key}
+        except MediaError as error:
+            failures[path] = str(error)
+
+    if stale := [path for path, stamp in stamps.items() if known.get(path, {}).get("stamp") != stamp]:
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(refresh, stale))
+        if known:
+            with whole_file(index) as file:
+                pq.write_table(pa.Table.from_pylist(list(known.values())), file)
+    return {path: known[path]["key"] for path in paths if path not in failures}, failures

@@ -1,0 +1,82 @@
+"""One stream's features: append-only Parquet files, read as one row for each key."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vqa_ray.encoders import Tokens
+from vqa_ray.errors import UserError
+from vqa_ray.features.stream import Stream, Streams
+from vqa_ray.workspace import Workspace, whole_file
+
+FORMAT_VERSION = 1
+
+# Plain bytes, uncompressed: a tensor column is some 20 times slower, and zstd saves 8%.
+SCHEMA = pa.schema(
+    {"key": pa.string(), "width": pa.int32(), "float16": pa.large_binary()},
+    metadata={"vqa_ray_format": str(FORMAT_VERSION)},
+)
+
+
+@dataclass(frozen=True)
+class FeatureStore:
+    root: Path
+    stream: Stream
+
+    @property
+    def folder(self) -> Path:
+        return self.root / self.stream.fingerprint
+
+    def describe(self) -> None:
+        """Leaves a note of what made these features, since the folder's name does not say."""
+        note = {"encoder": self.stream.weights.source} | self.stream.recipe
+        with whole_file(self.folder / "_recipe.json") as file:
+            file.write(json.dumps(note, indent=2).encode())
+
+    def append(self, features: Mapping[str, Tokens]) -> None:
+        if not features:
+            return
+        widths = [tokens.shape[1] for tokens in features.values()]
+        data = [tokens.astype("<f2", copy=False).tobytes() for tokens in features.values()]
+        table = pa.table([list(features), widths, data], schema=SCHEMA)
+        with whole_file(self.folder / f"{uuid4().hex}.parquet") as file:
+            pq.write_table(table, file, compression="none", use_dictionary=False, write_statistics=False)
+
+    def stored_keys(self) -> set[str]:
+        return {key for _, keys in self._files() for key in keys}
+
+    def read(self, keys: Collection[str]) -> Iterator[tuple[str, Tokens]]:
+        """The features [tokens, width] of each of `keys`, once, in the order that they are stored."""
+        unread = set(keys)
+        for file, held in self._files():
+            if unread.isdisjoint(held):
+                continue
+            table = file.read(use_threads=False)
+            for key, width, data in zip(held, table["width"].to_pylist(), table["float16"], strict=True):
+                if key in unread:
+                    unread.remove(key)
+                    yield key, np.frombuffer(data.as_buffer(), "<f2").reshape(-1, width)
+        if unread:
+            raise UserError(f"{len(unread)} features are missing from {self.folder}; run the command again")
+
+    def _files(self) -> Iterator[tuple[pq.ParquetFile, list[str]]]:
+        for path in sorted(self.folder.glob("[!.]*.parquet")):
+            try:
+                file = pq.ParquetFile(path)
+            except pa.ArrowInvalid as error:
+                raise UserError(f"{path} is damaged; delete it, and its inputs are encoded again") from error
+            with file:
+                version = int(file.schema_arrow.metadata[b"vqa_ray_format"])
+                if version > FORMAT_VERSION:
+                    raise UserError(f"{path} has format {version}, from a newer vqa-ray; upgrade to read it")
+                yield file, file.read(["key"], use_threads=False)["key"].to_pylist()
+
+
+def stores_of(streams: Streams, workspace: Workspace) -> dict[str, FeatureStore]:
+    return {column: FeatureStore(workspace.features, stream) for column, stream in streams.items()}
