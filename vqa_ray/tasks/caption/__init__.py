@@ -1,0 +1,1 @@
+"""Captions for clips and images."""

@@ -1,0 +1,84 @@
+"""The transformer layers that captions and questions share."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+from vqa_ray.config import Transformer
+from vqa_ray.tasks.packing import Packing
+
+KeyValues = tuple[Tensor, Tensor]
+
+
+class Memory(nn.Module):
+    """Frozen features, brought to the model's width and told their place in the frame and the clip."""
+
+    def __init__(self, settings: Transformer, tokens: int, feature_width: int) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(settings.feature_dropout)
+        self.norm = nn.LayerNorm(feature_width, elementwise_affine=False)
+        self.project = nn.Linear(feature_width, settings.width) if feature_width != settings.width else nn.Identity()
+        self.positions = nn.Parameter(0.02 * torch.randn(tokens, settings.width))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """[files, tokens, width] from float16 `features` [files, tokens, feature width]."""
+        return self.project(self.dropout(self.norm(features.float()))) + self.positions
+
+
+class Layer(nn.Module):
+    """Pre-norm self-attention, attention to the media, and a feed-forward block."""
+
+    def __init__(self, settings: Transformer) -> None:
+        super().__init__()
+        width = settings.width
+        self.heads = settings.heads
+        self.self_norm = nn.LayerNorm(width)
+        self.self_qkv = nn.Linear(width, 3 * width)
+        self.self_out = nn.Linear(width, width)
+        self.cross_norm = nn.LayerNorm(width)
+        self.cross_query = nn.Linear(width, width)
+        self.cross_kv = nn.Linear(width, 2 * width)
+        self.cross_out = nn.Linear(width, width)
+        self.feed_forward = nn.Sequential(
+            nn.LayerNorm(width),
+            nn.Linear(width, settings.feed_forward),
+            nn.GELU(),
+            nn.Linear(settings.feed_forward, width),
+        )
+        self.dropout = nn.Dropout(settings.dropout)
+
+    def project_memory(self, memory: Tensor) -> KeyValues:
+        """Keys and values [files, heads, tokens, head width] for `memory` [files, tokens, width]."""
+        # Once for each file, not for each of its texts: this would otherwise be most of the step.
+        keys, values = self.cross_kv(memory).chunk(2, -1)
+        return self._heads(keys), self._heads(values)
+
+    def forward(self, tokens: Tensor, packing: Packing, memory: KeyValues, causal: bool) -> Tensor:
+        """The next hidden state of packed `tokens` [tokens, width]."""
+        qkv = packing.by_text.spread(self.self_qkv(self.self_norm(tokens)))
+        # Padding comes after a text's tokens, so a causal mask hides it already.
+        mask = None if causal else packing.real[:, None, None]
+        attended = scaled_dot_product_attention(*map(self._heads, qkv.chunk(3, -1)), mask, is_causal=causal)
+        tokens = tokens + self.dropout(self.self_out(packing.by_text.pack(self._merge(attended))))
+
+        queries = packing.by_media.spread(self.cross_query(self.cross_norm(tokens)))
+        attended = scaled_dot_product_attention(self._heads(queries), *memory)
+        tokens = tokens + self.dropout(self.cross_out(packing.by_media.pack(self._merge(attended))))
+        return tokens + self.dropout(self.feed_forward(tokens))
+
+    def step(self, token: Tensor, past: KeyValues | None, memory: KeyValues) -> tuple[Tensor, KeyValues]:
+        """The next hidden state of each text's newest `token` [texts, 1, width], and the grown cache."""
+        query, keys, values = map(self._heads, self.self_qkv(self.self_norm(token)).chunk(3, -1))
+        if past:
+            keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
+        token = token + self.self_out(self._merge(scaled_dot_product_attention(query, keys, values)))
+        query = self._heads(self.cross_query(self.cross_norm(token)))
+        token = token + self.cross_out(self._merge(scaled_dot_product_attention(query, *memory)))
+        return token + self.feed_forward(token), (keys, values)
+
+    def _heads(self, rows: Tensor) -> Tensor:
+        return rows.unflatten(2, (self.heads, -1)).transpose(1, 2)
+
+    @staticmethod
+    def _merge(heads: Tensor) -> Tensor:
+        return heads.transpose(1, 2).flatten(2)

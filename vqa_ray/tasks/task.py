@@ -1,0 +1,90 @@
+"""What training, evaluation and serving need from a task."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from vqa_ray.features.table import Features, Indices, take
+
+Prediction = dict[str, Any]
+Shapes = dict[str, tuple[int, int]]
+"""The tokens and width of each stream's features."""
+
+PREDICT_BATCH = 256
+
+
+@dataclass(frozen=True)
+class Samples:
+    """What a model is trained on: single captions, or questions."""
+
+    media: Indices
+    """Equal for samples of the same file."""
+    terms: Indices
+    """How many terms each sample adds to the loss."""
+    loss: Callable[[nn.Module, Indices], Tensor]
+    """The summed loss of a model on some of the samples."""
+
+
+class Scorer(Protocol):
+    """Scores predictions for a fixed list of examples."""
+
+    def statistics(self, predictions: Sequence[str]) -> NDArray[np.float64]:
+        """Figures [examples, figures] that add up over examples, which lets any subset be scored."""
+
+    def scores(self, totals: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+        """Each score [...] from summed statistics [..., figures]."""
+
+
+class Task(Protocol):
+    """A task fitted to a training split: its vocabulary, and its best guess that ignores the media."""
+
+    output: ClassVar[str]
+    """The key of the predicted text in a `Prediction`."""
+    headline: ClassVar[str]
+    """The score that picks checkpoints and champions."""
+
+    @classmethod
+    def fit(cls, job: Any, examples: pa.Table) -> Self: ...
+
+    @classmethod
+    def load(cls, job: Any, folder: Path) -> Self: ...
+
+    def save(self, folder: Path) -> None: ...
+
+    def build_model(self, shapes: Shapes) -> nn.Module: ...
+
+    def samples(self, examples: pa.Table, features: Features) -> Samples: ...
+
+    def predict_batch(self, model: Any, features: Features) -> list[Prediction]: ...
+
+    def guess(self, examples: pa.Table) -> list[str]:
+        """The `prior` control: predictions made without the media."""
+
+    def scorer(self, examples: pa.Table) -> Scorer: ...
+
+
+@torch.inference_mode()
+def predict(task: Task, model: nn.Module, features: Features) -> list[Prediction]:
+    """A prediction for each example of `features`, in float32 so that none depends on its batch."""
+    model.eval()
+    # In storage order, the examples of one file share a batch and the map is read from end to end.
+    order = np.argsort(features["media"].starts, kind="stable")
+    predictions = []
+    for start in range(0, len(order), PREDICT_BATCH):
+        predictions += task.predict_batch(model, take(features, order[start : start + PREDICT_BATCH]))
+    return [predictions[place] for place in np.argsort(order)]
+
+
+def score(scorer: Scorer, predictions: Sequence[str]) -> dict[str, float]:
+    return summarise(scorer, scorer.statistics(predictions))
+
+
+def summarise(scorer: Scorer, statistics: NDArray[np.float64]) -> dict[str, float]:
+    return {name: float(value) for name, value in scorer.scores(statistics.sum(0)).items()}

@@ -1,0 +1,1 @@
+"""The one training loop, its checkpoints, and the bundle that it yields."""

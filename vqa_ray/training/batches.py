@@ -1,0 +1,22 @@
+"""The order in which an epoch visits its samples."""
+
+import numpy as np
+
+from vqa_ray.features.table import Indices
+
+
+def plan_epoch(media: Indices, batch_size: int, group_size: int, rng: np.random.Generator) -> list[Indices]:
+    """Batches that hold every sample once, in shuffled groups of up to `group_size` samples of one file.
+
+    A group shares its file's keys and values: larger groups are faster, and make batches less varied.
+    """
+    order = np.lexsort((rng.random(len(media)), media))
+    place_in_file = np.arange(len(media)) - np.searchsorted(media[order], media[order])
+    groups = np.cumsum(place_in_file % group_size == 0) - 1
+    order = order[np.argsort(rng.permutation(groups[-1] + 1)[groups], kind="stable")]
+    # Even batches: a short last one would take a full step on a few samples.
+    return np.array_split(order, steps_per_epoch(len(media), batch_size))
+
+
+def steps_per_epoch(samples: int, batch_size: int) -> int:
+    return -(-samples // batch_size)

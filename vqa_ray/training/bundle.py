@@ -1,0 +1,79 @@
+"""A trained model as one folder. Evaluation, `predict`, Serve and MLflow all load it from here."""
+
+import json
+import shutil
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from safetensors.torch import load_file, save_model
+from torch import nn
+
+from vqa_ray.config import Job, Split
+from vqa_ray.devices import local_device
+from vqa_ray.encoders.weights import Weights
+from vqa_ray.errors import UserError
+from vqa_ray.features.stream import Stream, Streams
+from vqa_ray.tasks import TASKS, task_class
+from vqa_ray.tasks.task import Shapes, Task
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Bundle:
+    job: Job
+    task: Task
+    model: nn.Module
+    shapes: Shapes
+    streams: Streams
+    media: pa.Table
+    """The `media_key` and `split` of each file that the job had."""
+
+    def media_keys(self, split: Split | None = None) -> set[str]:
+        media = self.media.filter(pc.field("split") == split) if split else self.media
+        return set(media["media_key"].to_pylist())
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        encoders = {}
+        for column, stream in self.streams.items():
+            weights = stream.weights
+            if weights.local:  # No hub can supply it, and its folder may change.
+                copy = folder / "encoders" / column
+                copy.mkdir(parents=True)
+                for file in weights.files():
+                    shutil.copyfile(file, copy / file.name)
+                weights = replace(weights, source=f"./encoders/{column}")
+            encoders[column] = asdict(weights)
+        manifest = {
+            "format": FORMAT_VERSION,
+            "job": self.job.model_dump(mode="json"),
+            "shapes": self.shapes,
+            "encoders": encoders,
+        }
+        (folder / "bundle.json").write_text(json.dumps(manifest, indent=2))
+        save_model(self.model, str(folder / "weights.safetensors"))
+        pq.write_table(self.media, folder / "media.parquet")
+        self.task.save(folder)
+
+    @classmethod
+    def load(cls, folder: Path, gpu: bool = False) -> Self:
+        manifest = json.loads((folder / "bundle.json").read_bytes())
+        if manifest["format"] > FORMAT_VERSION:
+            raise UserError(f"the bundle has format {manifest['format']}, from a newer vqa-ray; upgrade to load it")
+        job = TASKS[manifest["job"]["task"]].job.model_validate(manifest["job"])
+        streams = {}
+        for column, settings in job.streams.items():
+            weights = Weights(**manifest["encoders"][column])
+            if weights.source.startswith("./"):
+                weights = replace(weights, source=str((folder / weights.source).resolve()))
+            streams[column] = Stream(settings, weights)
+        task = task_class(job).load(job, folder)
+        model = task.build_model(manifest["shapes"])
+        model.load_state_dict(load_file(folder / "weights.safetensors"))
+        model.to(local_device(gpu)).eval()
+        return cls(job, task, model, manifest["shapes"], streams, pq.read_table(folder / "media.parquet"))

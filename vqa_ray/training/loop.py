@@ -1,0 +1,128 @@
+"""The training loop, the same for one worker and for DDP."""
+
+import math
+from collections.abc import Callable
+from copy import deepcopy
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+
+from vqa_ray.config import Job, Precision
+from vqa_ray.devices import autocast, device_of
+from vqa_ray.errors import UserError
+from vqa_ray.features.table import Features, Indices, take
+from vqa_ray.tasks.task import Samples, Task, predict, score
+from vqa_ray.training import ranks
+from vqa_ray.training.batches import plan_epoch, steps_per_epoch
+from vqa_ray.training.state import Epoch, State
+
+MAX_GRADIENT_NORM = 1.0
+
+
+class Split(NamedTuple):
+    examples: pa.Table
+    features: Features
+
+
+def fit(
+    job: Job,
+    task: Task,
+    train: Split,
+    val: Split,
+    device: torch.device,
+    report: Callable[[State], None],
+    checkpoint: Path | None = None,
+    advance: Callable[[float], None] = lambda epochs: None,
+) -> State:
+    """Trains until the epochs or the patience run out.
+
+    Every rank calls `report` after each epoch, and `advance` after each step with the epochs done so far.
+    """
+    torch.manual_seed(job.seed)
+    shapes = {column: table.shape for column, table in train.features.items()}
+    state = State(task.build_model(shapes).to(device), shapes, job.train)
+    if checkpoint:
+        state.restore(checkpoint)
+    replica = ranks.replicate(state.model)
+    samples = task.samples(*train)
+    validate = _validator(job, task, val)
+
+    while (done := len(state.history)) < job.train.epochs and done - state.best_epoch < job.train.patience:
+        epoch = {"train_loss": _train_epoch(job, state, replica, samples, advance)}
+        if not math.isfinite(epoch["train_loss"]):
+            raise UserError(f"training diverged in epoch {done + 1}; lower train.learning_rate")
+        state.history.append(epoch | validate(state.average))
+        merits = [-e["val_loss"] if job.train.monitor == "loss" else e[f"val_{task.headline}"] for e in state.history]
+        if merits[-1] >= max(merits):
+            state.best_epoch, state.best = done + 1, deepcopy(state.average.state_dict())
+        report(state)
+    return state
+
+
+def backward(replica: nn.Module, samples: Samples, batch: Indices, precision: Precision) -> Tensor:
+    """Gives every rank the gradient of the mean loss over the whole `batch`. Returns this rank's summed loss."""
+    rows = ranks.share(batch)
+    with autocast(device_of(replica), precision):
+        # A rank with no samples must still join the averaging of gradients.
+        loss = samples.loss(replica, rows) if len(rows) else 0 * samples.loss(replica, batch[:1])
+    # DDP divides by the number of ranks, but their shares hold unequal numbers of tokens.
+    (loss * (ranks.count() / samples.terms[batch].sum())).backward()
+    return loss.detach()
+
+
+def step(state: State, learning_rate: float, average_weight: float) -> None:
+    """Applies the gradients, and moves the averaged weights `average_weight` of the way to the new ones."""
+    weights = list(state.model.parameters())
+    nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM, foreach=True)
+    for group in state.optimizer.param_groups:
+        group["lr"] = learning_rate
+    state.optimizer.step()
+    state.optimizer.zero_grad()
+    with torch.no_grad():
+        torch._foreach_lerp_([*state.average.parameters()], [*weights], average_weight)
+
+
+def _train_epoch(
+    job: Job, state: State, replica: nn.Module, samples: Samples, advance: Callable[[float], None]
+) -> float:
+    settings, epoch = job.train, len(state.history)
+    # Each epoch has its own seeds, so a resumed run goes on as an unbroken one would.
+    torch.manual_seed(np.random.default_rng([job.seed, epoch, ranks.rank() + 1]).integers(2**32))
+    rng = np.random.default_rng([job.seed, epoch])
+    steps = steps_per_epoch(len(samples.media), settings.batch_size)
+    total = torch.zeros((), device=device_of(replica))
+    replica.train()
+    batches = plan_epoch(samples.media, settings.batch_size, settings.group_size, rng)
+    for done, batch in enumerate(batches, epoch * steps):
+        total += backward(replica, samples, batch, job.precision)
+        warmup = min(1, (done + 1) / max(settings.warmup_epochs * steps, 1))
+        decay = (1 + math.cos(math.pi * done / (settings.epochs * steps))) / 2
+        # The average's horizon grows from nothing, so that it forgets the random start.
+        horizon = min(settings.average_epochs * steps, done / 4)
+        step(state, settings.learning_rate * warmup * decay, 1 / max(horizon, 1))
+        advance((done + 1) / steps)
+    return sum(ranks.gather(total.item())) / int(samples.terms.sum())
+
+
+def _validator(job: Job, task: Task, val: Split) -> Callable[[nn.Module], Epoch]:
+    """A function that scores a model on all of `val`, each rank taking its share."""
+    samples, scorer = task.samples(*val), task.scorer(val.examples)
+    features = take(val.features, ranks.share(np.arange(len(val.examples))))
+    rows = ranks.share(np.arange(len(samples.media)))
+    size = job.train.batch_size
+
+    @torch.inference_mode()
+    def validate(model: nn.Module) -> Epoch:
+        with autocast(device_of(model), job.precision):
+            loss = sum(samples.loss(model, rows[start : start + size]) for start in range(0, len(rows), size))
+        texts = [prediction[task.output] for prediction in predict(task, model, features)]
+        losses, shares = zip(*ranks.gather((float(loss), texts)), strict=True)
+        scores = {"loss": sum(losses) / max(int(samples.terms.sum()), 1)}
+        scores |= score(scorer, [text for share in shares for text in share])
+        return {f"val_{name}": value for name, value in scores.items()}
+
+    return validate

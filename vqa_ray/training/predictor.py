@@ -1,0 +1,47 @@
+"""From raw files and questions to predictions, by the same steps as extraction and evaluation."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS
+from vqa_ray.devices import device_of
+from vqa_ray.errors import MediaError, UserError
+from vqa_ray.features.table import FeatureTable
+from vqa_ray.tasks.task import Prediction, predict
+from vqa_ray.training.bundle import Bundle
+
+Inputs = dict[str, bytes]
+"""One example's decoded input for each stream."""
+
+
+class Predictor:
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle = bundle
+        gpu = device_of(bundle.model).type == "cuda"
+        self.encoders = {column: stream.encoder(gpu, bundle.job.precision) for column, stream in bundle.streams.items()}
+
+    def decode(self, media: bytes, question: str | None = None) -> Inputs:
+        """Raises `MediaError` for a bad file, and `UserError` for a bad question."""
+        check_question(self.bundle, question)
+        content = {"media": media, "question": " ".join((question or "").split()).encode()}
+        return {column: stream.decode(content[column]) for column, stream in self.bundle.streams.items()}
+
+    def __call__(self, examples: Sequence[Inputs]) -> list[Prediction]:
+        features = {}
+        for column, encoder in self.encoders.items():
+            tokens = encoder([inputs[column] for inputs in examples])
+            if not all(np.isfinite(values).all() for values in tokens):
+                raise MediaError("the features overflow float16")
+            features[column] = FeatureTable.of(tokens)
+        return predict(self.bundle.task, self.bundle.model, features)
+
+
+def check_question(bundle: Bundle, question: str | None) -> None:
+    if "question" not in bundle.streams:
+        if question is not None:
+            raise UserError(f"a {bundle.job.task} model takes no question")
+    elif not question or question.isspace():
+        raise UserError(f"a {bundle.job.task} model needs a question")
+    elif len(question) > MAX_TEXT_CHARACTERS:
+        raise UserError(f"the question is past the limit of {MAX_TEXT_CHARACTERS} characters")

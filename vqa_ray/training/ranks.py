@@ -1,0 +1,39 @@
+"""This process's part in data-parallel training. Alone, it is rank 0 of 1."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from vqa_ray.features.table import Indices
+
+T = TypeVar("T")
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def count() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def share(rows: Indices) -> Indices:
+    """This rank's run of `rows`, which may be empty. The ranks' runs, in order, make up the whole."""
+    return np.array_split(rows, count())[rank()]
+
+
+def gather(value: T) -> list[T]:
+    """Every rank's `value`. It returns only when all have called it."""
+    if count() == 1:
+        return [value]
+    values: list[Any] = [None] * count()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def replicate(model: nn.Module) -> nn.Module:
+    """`model`, with its gradients averaged over the ranks."""
+    return DistributedDataParallel(model, gradient_as_bucket_view=True) if count() > 1 else model
