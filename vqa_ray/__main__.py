@@ -1,0 +1,3 @@
+from vqa_ray.cli import main
+
+main()

@@ -1,0 +1,188 @@
+"""The command line. Each command parses, calls one function and prints.
+
+Commands import what they call, so that `--help` and a wrong key answer before torch and Ray load.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from vqa_ray import __version__, display
+from vqa_ray.errors import UserError
+from vqa_ray.recipes import load_job
+from vqa_ray.workspace import Workspace
+
+app = typer.Typer(
+    help="From raw videos and images to trained, compared and served vision-language models, on Ray.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's name (caption, vqa) or a YAML file.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="name (its champion), name@alias or name/3.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=5.")]
+Where = Annotated[
+    str,
+    typer.Option("--workspace", envvar="VQA_RAY_WORKSPACE", metavar="FOLDER", help="Holds features, runs and models."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object; progress goes to standard error.")]
+Result = dict[str, Any]
+
+
+@contextmanager
+def reporting(as_json: bool, show: Callable[[Result], None]) -> Iterator[Callable[[Result], None]]:
+    """Gives a function that prints a result, and turns an error that the user can mend into one line."""
+    stdout = sys.stdout
+
+    def report(result: Result) -> None:
+        with redirect_stdout(stdout):
+            print(json.dumps(result), flush=True) if as_json else show(result)
+
+    try:
+        with redirect_stdout(sys.stderr):  # Whatever a library prints is no part of the result.
+            yield report
+    except (UserError, OSError) as error:
+        message = " ".join(str(error).split())
+        if as_json:
+            report({"error": message} | getattr(error, "details", {}))
+        print(f"error: {message}", file=sys.stderr)
+        raise typer.Exit(1) from None
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"vqa-ray {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+
+
+@app.command()
+def demo(
+    workspace: Annotated[str, typer.Option(metavar="FOLDER", help="The demo's own workspace.")] = "demo-workspace",
+    as_json: AsJson = False,
+) -> None:
+    """Run the whole chain, for both tasks, on data that it draws itself."""
+    with reporting(as_json, display.demo) as report:
+        from vqa_ray.pipeline.demo import run_demo
+
+        report(run_demo(Workspace.at(workspace)))
+
+
+@app.command()
+def run(
+    job: JobArgument,
+    overrides: Overrides = None,
+    force: Annotated[bool, typer.Option("--force", help="Train afresh, though this run has been made.")] = False,
+    workspace: Where = "workspace",
+    as_json: AsJson = False,
+) -> None:
+    """Extract what is missing, train, evaluate and register."""
+    with reporting(as_json, display.scores) as report:
+        loaded = load_job(job, overrides or [])
+        from vqa_ray.pipeline.run import run_job
+
+        report(run_job(loaded, Workspace.at(workspace), force))
+
+
+@app.command()
+def extract(
+    job: JobArgument, overrides: Overrides = None, workspace: Where = "workspace", as_json: AsJson = False
+) -> None:
+    """Encode a job's media into the feature store."""
+    with reporting(as_json, display.features) as report:
+        loaded = load_job(job, overrides or [])
+        from vqa_ray.pipeline.extract import extract_job
+
+        report(extract_job(loaded, Workspace.at(workspace)))
+
+
+@app.command()
+def evaluate(
+    model: Model, overrides: Overrides = None, workspace: Where = "workspace", as_json: AsJson = False
+) -> None:
+    """Score a model on its validation and test splits, or on other data."""
+    with reporting(as_json, display.scores) as report:
+        from vqa_ray.pipeline.evaluate import evaluate_model
+
+        report(evaluate_model(model, overrides or [], Workspace.at(workspace)))
+
+
+@app.command()
+def predict(
+    model: Model,
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images, videos or folders of them.")],
+    question: Annotated[str | None, typer.Option(metavar="TEXT", help="What to ask a VQA model.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the result to a new JSON file.")] = None,
+    workspace: Where = "workspace",
+    as_json: AsJson = False,
+) -> None:
+    """Caption files, or answer a question about each."""
+    with reporting(as_json, display.predictions) as report:
+        from vqa_ray.pipeline.predict import predict_files
+
+        report(predict_files(model, paths, question, Workspace.at(workspace), out))
+
+
+@app.command()
+def models(workspace: Where = "workspace", as_json: AsJson = False) -> None:
+    """List the registered models."""
+    with reporting(as_json, display.models) as report:
+        from vqa_ray.tracking.registry import list_versions
+
+        report({"models": list_versions(Workspace.at(workspace))})
+
+
+@app.command()
+def promote(
+    model: Model,
+    pin: Annotated[bool, typer.Option(help="Keep later runs from replacing it.")] = True,
+    workspace: Where = "workspace",
+    as_json: AsJson = False,
+) -> None:
+    """Make a version the champion of its name."""
+    with reporting(as_json, display.promoted) as report:
+        from vqa_ray.pipeline.models import promote as promote_version
+
+        report(promote_version(model, Workspace.at(workspace), pin))
+
+
+@app.command()
+def serve(
+    models: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[MODEL]...", help="One for each task. By default, the champions named after the tasks."
+        ),
+    ] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    host: Annotated[str, typer.Option(help="Any but loopback needs a token in VQA_RAY_TOKEN.")] = "127.0.0.1",
+    workspace: Where = "workspace",
+    as_json: AsJson = False,
+) -> None:
+    """Serve models over HTTP until interrupted."""
+    with reporting(as_json, display.serving) as report:
+        from vqa_ray.serving.server import serve_until_stopped
+
+        serve_until_stopped(Workspace.at(workspace), models or [], host, port, report)
+
+
+def main() -> None:
+    app(prog_name="vqa-ray")

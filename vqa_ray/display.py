@@ -1,0 +1,120 @@
+"""Results as a person reads them. Captions and file names are printed as text, never as markup."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+Result = dict[str, Any]
+
+LISTED_FAILURES = 10
+
+console = Console(markup=False, highlight=False, emoji=False)
+
+
+def features(result: Result) -> None:
+    _line(f"features: {_counts(result['features'])}")
+    _line(f"examples: {_counts({name: count for name, count in result['examples'].items() if count})}")
+    _failures(result["failures"])
+
+
+def scores(result: Result) -> None:
+    earlier = " (finished earlier; --force trains afresh)" if result.get("finished_earlier") else ""
+    _line(f"model: {result['model']}{earlier}")
+    features(result)
+    *_, last = splits = result["metrics"]
+    _table(
+        ["", *splits, f"{last} 95% interval", "prior", "shuffled media"],
+        (
+            [
+                name,
+                *(f"{metrics[name]:.3f}" if name in metrics else "" for metrics in splits.values()),
+                "{:.3f} to {:.3f}".format(*result["intervals"][last][name]),
+                *(f"{control[name]:.3f}" for control in result["controls"].values()),
+            ]
+            for name in splits[last]
+        ),
+    )
+    if not result["beats_controls"]:
+        _line(f"warning: on {next(iter(splits))}, this model does no better than one that ignores the media")
+    if promotion := result.get("promotion"):
+        _line(f"{'promoted to champion' if promotion['promoted'] else 'not promoted'}: {promotion['reason']}")
+        if not promotion["promoted"]:
+            _line(f"to promote it: {promotion['command']}")
+
+
+def predictions(result: Result) -> None:
+    _line(f"model: {result['model']}")
+    for prediction in result["predictions"]:
+        _line(": ".join(prediction.values()))
+    _failures(result["failures"])
+
+
+def models(result: Result) -> None:
+    if not result["models"]:
+        _line("no models are registered")
+        return
+    _table(
+        ["model", "task", "aliases", "scores", ""],
+        (
+            [
+                version["model"],
+                version["task"],
+                ", ".join(version["aliases"]) + " (pinned)" * version["pinned"],
+                ", ".join(f"{name} {value:.3f}" for name, value in sorted(version["scores"].items(), reverse=True)),
+                "" if version["beats_controls"] else "no better than its controls",
+            ]
+            for version in result["models"]
+        ),
+    )
+
+
+def promoted(result: Result) -> None:
+    _line(f"{result['model']} is the champion{', pinned' * result['pinned']} (before: {result['previous'] or 'none'})")
+
+
+def serving(result: Result) -> None:
+    for task, model in result["models"].items():
+        _line(f"POST {result['url']}/{task}  {model}")
+    _line("Ctrl-C stops the server")
+
+
+def demo(result: Result) -> None:
+    for task in result["tasks"].values():
+        _line("")
+        scores(task["run"])
+        _table(list(task["samples"][0]), (list(sample.values()) for sample in task["samples"]))
+    for purpose, commands in result["next"].items():
+        _line("")
+        _line(f"{purpose}:")
+        for command in commands:
+            _line(f"  {command}")
+
+
+def _failures(failures: Sequence[Result]) -> None:
+    for failure in failures[:LISTED_FAILURES]:
+        _line(f"failed: {failure['media']}: {failure['reason']}")
+    if len(failures) > LISTED_FAILURES:
+        _line(f"and {len(failures) - LISTED_FAILURES} more, which --json lists")
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.items())
+
+
+def _line(text: str) -> None:
+    console.print(_printable(text), soft_wrap=True)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*header, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*map(_printable, row))
+    console.print(table)
+
+
+def _printable(text: str) -> str:
+    """With control characters spelt out, so that a file's name cannot drive the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

@@ -1,0 +1,1 @@
+"""All that calls Ray Data and Ray Train, and the jobs that chain them."""

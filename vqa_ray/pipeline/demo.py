@@ -1,0 +1,94 @@
+"""The whole chain, for both tasks, on drawn data."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from vqa_ray.config import Job
+from vqa_ray.datasets.shapes import draw_clips, draw_images
+from vqa_ray.features.dataset import Dataset
+from vqa_ray.media.files import read_media
+from vqa_ray.pipeline.cluster import Cluster
+from vqa_ray.pipeline.models import load_bundle
+from vqa_ray.pipeline.run import run_job
+from vqa_ray.progress import say
+from vqa_ray.recipes import load_job
+from vqa_ray.tracking.client import local_database, tracking_uri
+from vqa_ray.tracking.registry import Registry
+from vqa_ray.training.predictor import Predictor
+from vqa_ray.workspace import Workspace, program
+
+SAMPLES = 5
+SMALL = [
+    "features.size=112",
+    "model.width=128",
+    "model.feed_forward=256",
+    "model.dropout=0",
+    "train.batch_size=32",
+]
+
+
+def run_demo(workspace: Workspace) -> dict[str, Any]:
+    clips = _drawn(workspace.root / "data" / "clips", draw_clips, 240)
+    images = _drawn(workspace.root / "data" / "images", draw_images, 360)
+    settings = {
+        "caption": [
+            "data.format=msrvtt",
+            f"data.annotations={clips}",
+            f"data.media={clips}",
+            "features.frames=3",
+        ],
+        "vqa": [
+            "data.format=daquar",
+            f"data.annotations={images}",
+            f"data.media={images}",
+            "features.grid=3",
+        ],
+    }
+    tasks = {}
+    with Cluster("auto") as cluster:
+        for task, overrides in settings.items():
+            # A shared registry may hold real champions under the tasks' own names.
+            name = task if local_database(workspace) else f"demo-{task}"
+            job = load_job(task, [*SMALL, *overrides, f"name={name}"])
+            say(f"{task}:")
+            result = run_job(job, workspace, cluster=cluster)
+            tasks[task] = {"run": result, "samples": _samples(job, result["model"], workspace)}
+
+    clip, image = clips / "videos" / "video0.mp4", images / "images" / "image0.jpg"
+    question = "question=what shape is on the left?"
+    return {
+        "tasks": tasks,
+        "next": {
+            "Serve both models": [workspace.command("serve", *(task["run"]["model"] for task in tasks.values()))],
+            "Then, from another terminal": [
+                shlex.join(["curl", "-F", f"file=@{clip}", "http://127.0.0.1:8000/caption"]),
+                shlex.join(["curl", "-F", f"file=@{image}", "-F", question, "http://127.0.0.1:8000/vqa"]),
+            ],
+            "Open MLflow": [shlex.join([program("mlflow"), "ui", "--backend-store-uri", tracking_uri(workspace)])],
+        },
+    }
+
+
+def _drawn(folder: Path, draw: Callable[[Path, int], None], count: int) -> Path:
+    if not folder.exists():
+        say(f"drawing {count} {folder.name}")
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder.parent) as partial:
+            draw(Path(partial, folder.name), count)
+            Path(partial, folder.name).rename(folder)
+    return folder
+
+
+def _samples(job: Job, model: str, workspace: Workspace) -> list[dict[str, str]]:
+    """Predictions for the first few test examples, from their raw files."""
+    registry = Registry(workspace)
+    predictor = Predictor(load_bundle(registry, registry.resolve(model), gpu=False))
+    examples = Dataset.read(job, workspace).split("test").slice(0, SAMPLES).to_pylist()
+    predictions = predictor([predictor.decode(read_media(Path(e["path"])), e["question"]) for e in examples])
+    return [
+        {column: example[column] for column in job.streams} | prediction | {"truth": example["references"][0]}
+        for example, prediction in zip(examples, predictions, strict=True)
+    ]

@@ -1,0 +1,39 @@
+"""Scores a registered model, on its own data or on other data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from vqa_ray.devices import local_device
+from vqa_ray.errors import UserError
+from vqa_ray.evaluation.scores import evaluate
+from vqa_ray.features.dataset import Dataset, among
+from vqa_ray.pipeline.cluster import Cluster
+from vqa_ray.pipeline.extract import extract
+from vqa_ray.pipeline.models import load_bundle
+from vqa_ray.recipes import parse_job
+from vqa_ray.tracking.registry import Registry
+from vqa_ray.workspace import Workspace
+
+OPEN_KEYS = ("data", "device", "precision")
+
+
+def evaluate_model(reference: str, overrides: Sequence[str], workspace: Workspace) -> dict[str, Any]:
+    registry = Registry(workspace)
+    version = registry.resolve(reference)
+    bundle = load_bundle(registry, version, gpu=False)
+    job = parse_job(bundle.job.model_dump(mode="json"), overrides)
+    for key in (override.partition("=")[0] for override in overrides):
+        if key.partition(".")[0] not in OPEN_KEYS:
+            raise UserError(f"{key} was fixed in training; evaluate can change {', '.join(OPEN_KEYS)}")
+    bundle.model.to(local_device(job.device != "cpu"))
+
+    dataset = Dataset.read(job, workspace, splits=("val", "test"))
+    dataset = dataset.without(among("media_key", bundle.media_keys("train")), "seen_in_training")
+    dataset.check_losses(job.data.max_lost_share)
+    with Cluster(job.device) as cluster:
+        dataset, extracted = extract(dataset, bundle.streams, workspace, cluster, job.precision)
+    dataset.check_losses(job.data.max_lost_share)
+    if not len(dataset.examples):
+        raise UserError(f"the data has no validation or test examples that {version} did not train on")
+    result = {"model": str(version), "data_fingerprint": dataset.fingerprint}
+    return result | extracted | evaluate(bundle, dataset, workspace)

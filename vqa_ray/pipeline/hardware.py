@@ -1,0 +1,56 @@
+"""What a cluster has or can launch, and what a job may ask of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from vqa_ray.config import Device
+from vqa_ray.errors import UserError
+
+MAX_TRAINING_THREADS = 16
+
+
+class Nodes(NamedTuple):
+    """Up to `most` nodes of one size."""
+
+    cpus: int
+    gpus: int
+    most: int = 1
+
+
+@dataclass(frozen=True)
+class Hardware:
+    nodes: Sequence[Nodes]
+    gpu: bool
+
+    @classmethod
+    def choose(cls, nodes: Sequence[Nodes], device: Device) -> Self:
+        has_gpus = any(group.gpus and group.most for group in nodes)
+        if device == "gpu" and not has_gpus:
+            raise UserError("device=gpu, but the cluster has no GPU and can launch none")
+        if not any(group.cpus and group.most for group in nodes):
+            raise UserError("the cluster has no CPU for tasks and can launch none")
+        return cls(nodes, has_gpus and device != "cpu")
+
+    @property
+    def cpus(self) -> int:
+        return sum(group.cpus * group.most for group in self.nodes)
+
+    @property
+    def gpus(self) -> int:
+        return sum(group.gpus * group.most for group in self.nodes)
+
+    def check_workers(self, workers: int) -> None:
+        most, unit = (self.gpus, "GPUs") if self.gpu else (self.cpus, "CPUs")
+        if workers > most:
+            raise UserError(f"train.workers={workers}, but the cluster can never have more than {most} {unit}")
+
+    def worker_resources(self, workers: int, idle_cpus: Sequence[int]) -> dict[str, float]:
+        """What each training worker reserves: a GPU, or an equal part of the nodes' `idle_cpus`."""
+        if self.gpu:
+            return {"GPU": 1}
+        fitting = (n for n in range(MAX_TRAINING_THREADS, 0, -1) if sum(cpus // n for cpus in idle_cpus) >= workers)
+        return {"CPU": next(fitting, 1)}
+
+    def __str__(self) -> str:
+        return f"gpu (up to {self.gpus} GPUs and {self.cpus} CPUs)" if self.gpu else f"cpu (up to {self.cpus} CPUs)"

@@ -1,0 +1,77 @@
+"""Loads registered models, and moves the champion."""
+
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from vqa_ray.config import Job
+from vqa_ray.errors import UserError
+from vqa_ray.evaluation.contest import Verdict, contest
+from vqa_ray.features.dataset import Dataset
+from vqa_ray.features.stream import Streams
+from vqa_ray.media.files import read_media
+from vqa_ray.pipeline.cluster import Cluster
+from vqa_ray.pipeline.extract import extract
+from vqa_ray.tracking.registry import Registry, Version
+from vqa_ray.training.bundle import Bundle
+from vqa_ray.training.predictor import Predictor
+from vqa_ray.workspace import Workspace
+
+
+def load_bundle(registry: Registry, version: Version, gpu: bool) -> Bundle:
+    try:
+        return Bundle.load(registry.download(version), gpu)
+    except Exception as error:  # Its files can be missing, damaged or another tool's, in any way.
+        raise UserError(f"{version} cannot be loaded: {error}") from error
+
+
+def promote(reference: str, workspace: Workspace, pin: bool) -> dict[str, Any]:
+    registry = Registry(workspace)
+    version = registry.resolve(reference)
+    Predictor(load_bundle(registry, version, gpu=False))
+    with _promotion_lock(version, workspace):
+        previous = registry.champion(version.name)
+        registry.promote(version, pin)
+    return {"model": str(version), "previous": previous and str(previous), "pinned": pin}
+
+
+def challenge(job: Job, version: Version, dataset: Dataset, workspace: Workspace, cluster: Cluster) -> dict[str, Any]:
+    """Makes the new `version` champion if the rule allows, and says why or why not."""
+    registry = Registry(workspace)
+    with _promotion_lock(version, workspace):
+        verdict = _judge(job, version, dataset, registry, workspace, cluster)
+        if verdict.promoted:
+            registry.promote(version, pin=registry.is_pinned(version))
+    return verdict._asdict() | ({} if verdict.promoted else {"command": workspace.command("promote", str(version))})
+
+
+def _judge(
+    job: Job, version: Version, dataset: Dataset, registry: Registry, workspace: Workspace, cluster: Cluster
+) -> Verdict:
+    champion = registry.champion(version.name)
+    if champion and champion.number == version.number:
+        return Verdict(True, "it is the champion already")
+    if not job.promote:
+        return Verdict(False, "promote=false")
+    if champion and registry.is_pinned(champion):
+        return Verdict(False, f"the champion, {champion}, is pinned")
+
+    def with_features(examples: Dataset, streams: Streams) -> Dataset:
+        return extract(examples, streams, workspace, cluster, job.precision)[0]
+
+    gpu = job.device != "cpu"
+    try:
+        challenger = load_bundle(registry, version, gpu)
+        predictor, (example,) = Predictor(challenger), dataset.split("val").slice(0, 1).to_pylist()
+        predictor([predictor.decode(read_media(Path(example["path"])), example["question"])])
+        if not champion:
+            return Verdict(True, "there was no champion")
+        return contest(challenger, load_bundle(registry, champion, gpu), dataset, workspace, with_features)
+    except UserError as error:
+        return Verdict(False, str(error))
+
+
+def _promotion_lock(version: Version, workspace: Workspace) -> FileLock:
+    """Two jobs that end together must not both beat the old champion and skip each other."""
+    return FileLock(workspace.runs / f"{version.name}.promotion.lock")

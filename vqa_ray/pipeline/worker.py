@@ -1,0 +1,94 @@
+"""What each Ray Train worker runs."""
+
+import shutil
+import time
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
+from uuid import uuid4
+
+import numpy as np
+import pyarrow as pa
+import ray.train
+import ray.train.torch
+import torch
+from ray.util.queue import Queue
+
+from vqa_ray.config import Job
+from vqa_ray.errors import UserError
+from vqa_ray.features.store import FeatureStore
+from vqa_ray.features.table import Features, map_features, take
+from vqa_ray.tasks.task import Task
+from vqa_ray.training import ranks
+from vqa_ray.training.loop import Split, fit
+from vqa_ray.training.state import State
+
+
+@dataclass(frozen=True)
+class Assignment:
+    job: Job
+    task: Task
+    train: pa.Table
+    val: pa.Table
+    stores: Mapping[str, FeatureStore]
+    threads: int
+    news: Queue
+    """To the driver, which alone draws progress and talks to MLflow: epochs done, a history, or an error."""
+
+
+def work(config: dict[str, Assignment]) -> None:
+    assignment = config["assignment"]
+    try:
+        _train(assignment)
+    except UserError as error:  # Returned, not raised: a restart would only meet it again.
+        assignment.news.put(error)
+
+
+def _train(assignment: Assignment) -> None:
+    torch.set_num_threads(assignment.threads)
+    train, val = assignment.train, assignment.val
+    features = _shared_features(pa.concat_tables([train, val]), assignment.stores)
+    rows = np.arange(len(train) + len(val))
+    told = time.monotonic()
+
+    def advance(epochs: float) -> None:
+        nonlocal told
+        if ranks.rank() == 0 and time.monotonic() - told > 1:
+            told = time.monotonic()
+            assignment.news.put(epochs)
+
+    def report(state: State) -> None:
+        if ranks.rank() > 0:
+            ray.train.report(state.history[-1])
+            return
+        with TemporaryDirectory(prefix="vqa-ray-") as folder:
+            state.save(Path(folder))
+            ray.train.report(state.history[-1], ray.train.Checkpoint.from_directory(folder))
+        assignment.news.put(state.history)
+
+    checkpoint = ray.train.get_checkpoint()
+    with checkpoint.as_directory() if checkpoint else nullcontext() as folder:
+        fit(
+            assignment.job,
+            assignment.task,
+            Split(train, take(features, rows[: len(train)])),
+            Split(val, take(features, rows[len(train) :])),
+            ray.train.torch.get_device(),
+            report,
+            Path(folder) if folder else None,
+            advance,
+        )
+
+
+def _shared_features(examples: pa.Table, stores: Mapping[str, FeatureStore]) -> Features:
+    """One copy on each node. It is unlinked once mapped, so that a killed worker leaves nothing behind."""
+    folder = Path(gettempdir(), f"vqa-ray-{ranks.gather(uuid4().hex)[0]}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    try:
+        features = map_features(examples, stores, folder)
+        ranks.gather(None)
+        return features
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

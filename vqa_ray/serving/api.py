@@ -1,0 +1,73 @@
+"""The HTTP endpoints, over loaded models."""
+
+import secrets
+from collections.abc import Mapping
+from threading import Lock
+from typing import Annotated, Any, NamedTuple
+
+from fastapi import FastAPI, Form, HTTPException, Request, Response, UploadFile
+from fastapi.responses import JSONResponse
+from starlette.middleware.base import RequestResponseEndpoint
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+
+from vqa_ray import __version__
+from vqa_ray.errors import UserError
+from vqa_ray.training.predictor import Predictor
+
+MAX_UPLOAD_BYTES = 512 * 2**20
+
+
+class Served(NamedTuple):
+    version: str
+    predictor: Predictor
+
+
+def build_api(models: Mapping[str, Served], token: str | None = None) -> FastAPI:
+    """An application for `models`, by task. With a `token`, all but `/healthz` needs it as a bearer token."""
+    computing = Lock()  # One forward pass already uses every core.
+
+    def predict(task: str, file: UploadFile, question: str | None = None) -> dict[str, Any]:
+        if task not in models:
+            raise HTTPException(404, f"no {task} model is served")
+        version, predictor = models[task]
+        try:
+            inputs = predictor.decode(file.file.read(), question)
+            with computing:
+                (prediction,) = predictor([inputs])
+        except UserError as error:
+            raise HTTPException(422, str(error)) from error
+        return prediction | {"model": version}
+
+    # Its documentation pages would load scripts from another host.
+    api = FastAPI(title="vqa-ray", version=__version__, docs_url=None, redoc_url=None)
+    api.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_UPLOAD_BYTES)
+
+    if token:
+
+        @api.middleware("http")
+        async def authorise(request: Request, call_next: RequestResponseEndpoint) -> Response:
+            given = request.headers.get("authorization", "")
+            if request.scope["path"] == "/healthz" or secrets.compare_digest(
+                given.encode(), f"Bearer {token}".encode()
+            ):
+                return await call_next(request)
+            return JSONResponse({"detail": "a bearer token is needed"}, 401, {"WWW-Authenticate": "Bearer"})
+
+    # Plain functions run on threads, so decoding and encoding stay off the event loop.
+    @api.post("/caption")
+    def caption(file: UploadFile) -> dict[str, Any]:
+        return predict("caption", file)
+
+    @api.post("/vqa")
+    def vqa(file: UploadFile, question: Annotated[str, Form()]) -> dict[str, Any]:
+        return predict("vqa", file, question)
+
+    @api.get("/models")
+    async def served() -> dict[str, dict[str, str]]:
+        return {"models": {task: model.version for task, model in models.items()}}
+
+    @api.get("/healthz")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    return api

@@ -1,0 +1,31 @@
+"""Lets `mlflow.pyfunc.load_model` open a bundle. Stored bundles name this module, so it cannot move."""
+
+from pathlib import Path
+from typing import Any
+
+from vqa_ray import __version__
+
+
+def add_flavour(bundle: Path) -> None:
+    from mlflow.models import Model
+
+    # Stated, since inferring requirements takes seconds for each model.
+    (bundle / "requirements.txt").write_text(f"vqa-ray=={__version__}\n")
+    Model().add_flavor("python_function", loader_module=__name__).save(bundle / "MLmodel")
+
+
+class BundleModel:
+    def __init__(self, folder: Path) -> None:
+        from vqa_ray.training.bundle import Bundle
+        from vqa_ray.training.predictor import Predictor
+
+        self.predictor = Predictor(Bundle.load(folder, gpu=True))
+
+    def predict(self, rows: Any, params: Any = None) -> list[dict[str, Any]]:
+        """A prediction for each of `rows`: a DataFrame or a list of dicts, with `media` bytes and any `question`."""
+        records = rows if isinstance(rows, list) else rows.to_dict("records")
+        return [self.predictor([self.predictor.decode(row["media"], row.get("question"))])[0] for row in records]
+
+
+def _load_pyfunc(path: str) -> BundleModel:
+    return BundleModel(Path(path))
