@@ -79,7 +79,8 @@ def _explain(error: ValidationError, schema: type[Job]) -> str:
 def _keys(section: type[BaseModel], prefix: str = "") -> list[str]:
     keys = []
     for name, field in section.model_fields.items():
-        inner = field.annotation
-        nested = isinstance(inner, type) and issubclass(inner, BaseModel)
-        keys += _keys(inner, f"{prefix}{name}.") if nested and inner else [f"{prefix}{name}"]
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            keys += _keys(field.annotation, f"{prefix}{name}.")
+        else:
+            keys.append(f"{prefix}{name}")
     return keys

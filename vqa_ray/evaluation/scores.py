@@ -32,7 +32,7 @@ class Scores(NamedTuple):
 def evaluate(bundle: Bundle, dataset: Dataset, workspace: Workspace) -> dict[str, Any]:
     """The scores of each held-out split that has examples, as `--json` gives them."""
     splits = {name: examples for name in HELD_OUT if len(examples := dataset.split(name))}
-    scored: dict[str, Scores] = {}
+    scored: dict[Split, Scores] = {}
     with stage("evaluate", sum(map(len, splits.values()))) as bar:
         for name, examples in splits.items():
             scored[name] = score_split(bundle, examples, _features(bundle, examples, workspace))

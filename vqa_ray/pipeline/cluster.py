@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import sys
 from functools import cached_property
 from typing import Self
@@ -66,6 +67,7 @@ class Cluster:
             return
         self.embedded = True
         os.environ.update(EMBEDDED_ENVIRONMENT)
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # Else Ray writes one into the home folder.
         ray_constants.ENABLE_RAY_CLUSTER = False
         # With no dashboard, all that this server does is ask cloud metadata addresses for usage reports.
         with patch.object(Node, "start_api_server"):

@@ -47,7 +47,7 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
             "features.grid=3",
         ],
     }
-    tasks = {}
+    tasks: dict[str, dict[str, Any]] = {}
     with Cluster("auto") as cluster:
         for task, overrides in settings.items():
             # A shared registry may hold real champions under the tasks' own names.

@@ -23,7 +23,7 @@ TOKEN_VARIABLE = "VQA_RAY_TOKEN"
 class Settings(Section):
     workspace: str | None = None
     """By default `VQA_RAY_WORKSPACE`."""
-    models: list[str] = []
+    models: tuple[str, ...] = ()
     """By default, the champions named after the tasks."""
     threads: PositiveInt = 1
 

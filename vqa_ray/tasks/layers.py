@@ -51,19 +51,18 @@ class Layer(nn.Module):
         """Keys and values [files, heads, tokens, head width] for `memory` [files, tokens, width]."""
         # Once for each file, not for each of its texts: this would otherwise be most of the step.
         keys, values = self.cross_kv(memory).chunk(2, -1)
-        return self._heads(keys), self._heads(values)
+        return self._heads(keys).contiguous(), self._heads(values).contiguous()
 
-    def forward(self, tokens: Tensor, packing: Packing, memory: KeyValues, causal: bool) -> Tensor:
+    def forward(self, tokens: Tensor, packing: Packing, memory: KeyValues) -> Tensor:
         """The next hidden state of packed `tokens` [tokens, width]."""
-        qkv = packing.by_text.spread(self.self_qkv(self.self_norm(tokens)))
-        # Padding comes after a text's tokens, so a causal mask hides it already.
-        mask = None if causal else packing.real[:, None, None]
-        attended = scaled_dot_product_attention(*map(self._heads, qkv.chunk(3, -1)), mask, is_causal=causal)
-        tokens = tokens + self.dropout(self.self_out(packing.by_text.pack(self._merge(attended))))
+        qkv = packing.by_fit.spread(self.self_qkv(self.self_norm(tokens)))
+        queries, keys, values = map(self._heads, qkv.chunk(3, -1))
+        attended = attend(queries, keys, values, packing.visible)
+        tokens = tokens + self.dropout(self.self_out(packing.by_fit.pack(attended)))
 
         queries = packing.by_media.spread(self.cross_query(self.cross_norm(tokens)))
-        attended = scaled_dot_product_attention(self._heads(queries), *memory)
-        tokens = tokens + self.dropout(self.cross_out(packing.by_media.pack(self._merge(attended))))
+        attended = attend(self._heads(queries), *memory)
+        tokens = tokens + self.dropout(self.cross_out(packing.by_media.pack(attended)))
         return tokens + self.dropout(self.feed_forward(tokens))
 
     def step(self, token: Tensor, past: KeyValues | None, memory: KeyValues) -> tuple[Tensor, KeyValues]:
@@ -71,14 +70,20 @@ class Layer(nn.Module):
         query, keys, values = map(self._heads, self.self_qkv(self.self_norm(token)).chunk(3, -1))
         if past:
             keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
-        token = token + self.self_out(self._merge(scaled_dot_product_attention(query, keys, values)))
+        token = token + self.self_out(attend(query, keys, values))
         query = self._heads(self.cross_query(self.cross_norm(token)))
-        token = token + self.cross_out(self._merge(scaled_dot_product_attention(query, *memory)))
+        token = token + self.cross_out(attend(query, *memory))
         return token + self.feed_forward(token), (keys, values)
 
     def _heads(self, rows: Tensor) -> Tensor:
         return rows.unflatten(2, (self.heads, -1)).transpose(1, 2)
 
-    @staticmethod
-    def _merge(heads: Tensor) -> Tensor:
-        return heads.transpose(1, 2).flatten(2)
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None = None) -> Tensor:
+    """[rows, queries, width] from `queries`, `keys` and `values` [rows, heads, tokens, head width]."""
+    if queries.is_cuda:
+        heads = scaled_dot_product_attention(queries, keys, values, visible)
+    else:  # On rows this short, the CPU's fused kernel is 2 to 5 times slower in bf16.
+        scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
+        heads = (scores if visible is None else scores.where(visible, -torch.inf)).softmax(-1) @ values
+    return heads.transpose(1, 2).flatten(2)

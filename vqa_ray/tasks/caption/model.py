@@ -32,7 +32,7 @@ class Captioner(nn.Module):
         """Logits [tokens, vocabulary] of the word after each of the packed `words` [tokens]."""
         hidden = self.dropout(self.embed(words, packing.positions))
         for layer, memory in zip(self.layers, self.project_memory(features), strict=True):
-            hidden = layer(hidden, packing, memory, causal=True)
+            hidden = layer(hidden, packing, memory)
         return self.logits(hidden)
 
     def step(self, words: Tensor, cache: list[KeyValues], memory: list[KeyValues]) -> tuple[Tensor, list[KeyValues]]:

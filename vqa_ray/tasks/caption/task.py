@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from vqa_ray.devices import device_of
 from vqa_ray.features.table import Features, Indices, ranges
 from vqa_ray.tasks.caption.generation import generate
+from vqa_ray.tasks.caption.loss import SmoothedCrossEntropy
 from vqa_ray.tasks.caption.metrics import CaptionScorer
 from vqa_ray.tasks.caption.model import Captioner
 from vqa_ray.tasks.caption.prior import consensus_caption
@@ -68,9 +68,9 @@ class CaptionTask:
             device = device_of(model)
             media, owners = clips.take(rows).distinct()
             places = ranges(starts[rows], lengths[rows])
-            words, targets = torch.from_numpy(ids[[places, places + 1],]).to(device)
-            logits = model(media.to(device), words, Packing.of(lengths[rows], owners, device))
-            return cross_entropy(logits, targets, reduction="sum", label_smoothing=self.job.model.label_smoothing)
+            words, targets = torch.from_numpy(ids[np.stack([places, places + 1])]).to(device)
+            logits = model(media.to(device), words, Packing.of(lengths[rows], owners, device, causal=True))
+            return SmoothedCrossEntropy.apply(logits, targets, self.job.model.label_smoothing)
 
         return Samples(clips.starts, lengths, loss)
 

@@ -26,7 +26,7 @@ class Answerer(nn.Module):
     def forward(self, images: Tensor, questions: Tensor, packing: Packing) -> Tensor:
         """Logits [questions, answers] from `images` [images, tokens, width] and packed `questions` [tokens, width]."""
         memory = self.memory(images)
-        hidden = self.question(questions.float())
+        hidden = self.question(questions.float()).float()
         for layer in self.layers:
-            hidden = layer(hidden, packing, layer.project_memory(memory), causal=False)
-        return self.classify(packing.by_text.spread(hidden).sum(1) / packing.real.sum(1, keepdim=True))
+            hidden = layer(hidden, packing, layer.project_memory(memory))
+        return self.classify(packing.mean(hidden))

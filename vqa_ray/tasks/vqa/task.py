@@ -99,4 +99,5 @@ def _logits(model: nn.Module, features: Features) -> Tensor:
     device = device_of(model)
     images, owners = features["media"].distinct()
     questions = features["question"]
-    return model(images.to(device), questions.packed().to(device), Packing.of(questions.lengths, owners, device))
+    packing = Packing.of(questions.lengths, owners, device, causal=False)
+    return model(images.to(device), questions.packed().to(device), packing)
