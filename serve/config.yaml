@@ -9,6 +9,7 @@ applications:
   - name: vqa-ray
     import_path: vqa_ray.serving.app:build
     args:
+      workspace: null  # VQA_RAY_WORKSPACE, or else ./workspace.
       models: []  # The champions named after the tasks; or [my-captioner, vqa/3].
       threads: 1
     deployments:

@@ -56,5 +56,5 @@ def _examples(name: Path, text: str) -> Iterator[Example]:
             split,
             [", ".join(answers)],
             question,
-            "single_answer" if len(answers) == 1 else None,
+            "single_answer" if "," not in line.strip(", ") else None,
         )

@@ -78,7 +78,7 @@ def _draw(image: Image.Image, shape: str, colour: str, centre: np.ndarray, radiu
 
 def _save_clip(frames: list[Image.Image], path: Path) -> None:
     with av.open(path, "w") as container:
-        stream = container.add_stream("h264", rate=8, width=SIZE, height=SIZE, options={"threads": "1"})
+        stream = container.add_stream("h264", rate=8, width=SIZE, height=SIZE, options={"threads": "1", "qp": "20"})
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())

@@ -75,6 +75,11 @@ class Dataset:
         return self.examples.filter(pc.field("split") == name)
 
     @property
+    def media(self) -> pa.Table:
+        """The `media_key` and `split` of each file."""
+        return self.examples.group_by(["media_key", "split"]).aggregate([])
+
+    @property
     def fingerprint(self) -> str:
         """Changes with any label, split or file's content, and not with where the files lie."""
         digest = hashlib.sha256()

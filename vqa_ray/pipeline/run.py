@@ -87,9 +87,8 @@ def _train(
     progress = read_progress(checkpoint)
     model = task.build_model(progress.shapes)
     model.load_state_dict(load_file(checkpoint / BEST))
-    media = dataset.examples.group_by(["media_key", "split"]).aggregate([])
     training = {"epochs": len(progress.history), "best_epoch": progress.best_epoch}
-    return Bundle(job, task, model, progress.shapes, streams, media), training
+    return Bundle(job, task, model, progress.shapes, streams, dataset.media), training
 
 
 def _tags(bundle: Bundle, scores: dict[str, Any]) -> dict[str, str]:

@@ -1,0 +1,78 @@
+"""Runs the real command line, and a real Ray head, in processes of their own."""
+
+import json
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+BIN = Path(sys.executable).parent
+
+
+def command(workspace, *arguments):
+    return [sys.executable, "-m", "vqa_ray", *map(str, arguments), "--workspace", str(workspace.root)]
+
+
+def cli(workspace, *arguments, status=0, env=None):
+    """The `--json` result, and what went to standard error."""
+    done = subprocess.run(
+        [*command(workspace, *arguments), "--json"], capture_output=True, text=True, timeout=900, env=env
+    )
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout), done.stderr
+
+
+@contextmanager
+def background(arguments, **options):
+    """A process in a group of its own, all of which is killed at the end."""
+    with subprocess.Popen(arguments, start_new_session=True, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            kill(process)
+
+
+def kill(process):
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def wait_for(condition, process, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process.poll() is None, "the process ended first"
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def ray_head(*options):
+    """Gives the environment that joins it, and the address of its job server."""
+    port, dashboard = free_port(), free_port()
+    env = os.environ | {
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
+        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+    }
+    start = [BIN / "ray", "start", "--head", "--block", f"--port={port}", f"--dashboard-port={dashboard}", *options]
+    with background(start, env=env, stdout=subprocess.PIPE) as head:
+        assert any("--block" in line for line in head.stdout), "the head did not start"
+        yield env | {"RAY_ADDRESS": f"127.0.0.1:{port}"}, f"http://127.0.0.1:{dashboard}"
+        head.terminate()
+        head.wait(60)

@@ -1,0 +1,51 @@
+"""Keeps every test on loopback, and builds small real data and encoders for them."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Set before Ray, MLflow or the hub client is imported. A Ray head asks the cloud metadata addresses where it
+# is unless a file in the home folder tells it, so the tests have a home of their own.
+HOME = Path(tempfile.mkdtemp(prefix="vqa-ray-home-"))
+atexit.register(shutil.rmtree, HOME, ignore_errors=True)
+(HOME / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+os.environ.update(
+    HOME=str(HOME),
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_USAGE_STATS_ENABLED="0",
+    GLOO_SOCKET_IFNAME="lo0" if os.uname().sysname == "Darwin" else "lo",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    DO_NOT_TRACK="1",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_DEFAULT_REGION="us-east-1",
+)
+for name in "RAY_ADDRESS", "MLFLOW_TRACKING_URI", "VQA_RAY_WORKSPACE", "VQA_RAY_TOKEN":
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("VQA_RAY_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("needs the third-party data sets; point VQA_RAY_TEST_DATA at them")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def toys(tmp_path_factory):
+    from tests.toys import Toys
+
+    return Toys.build(tmp_path_factory.mktemp("toys"))
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    from vqa_ray.workspace import Workspace
+
+    return Workspace.at(tmp_path / "workspace")

@@ -1,0 +1,124 @@
+import json
+from collections import Counter
+from zipfile import ZipFile
+
+import numpy as np
+import pytest
+
+from vqa_ray.config import Data
+from vqa_ray.datasets import read_examples
+from vqa_ray.datasets.locate import locate_media
+from vqa_ray.datasets.splits import assign_splits
+from vqa_ray.errors import UserError
+
+MSRVTT = {
+    "videos": [{"video_id": "a", "split": "validate"}, {"video_id": 7, "split": "train"}],
+    "sentences": [{"video_id": v, "caption": c} for v, c in [(7, "un café"), ("a", "a dog"), (7, "a cup"), (7, " ")]],
+}
+DAQUAR = "what is on the desk in the image3 ?\nscissor, book\nhow many cups are left of image10 on the image10 ?\n2\n"
+
+
+def data(kind="msrvtt", annotations=".", media=".", **settings):
+    return Data(format=kind, annotations=annotations, media=media, **settings)
+
+
+def read(kind, path):
+    return read_examples(data(kind, path)).to_pylist()
+
+
+def test_msrvtt_reads_alike_from_a_file_a_folder_and_a_zip(tmp_path):
+    (file := tmp_path / "labels.json").write_text(json.dumps(MSRVTT, ensure_ascii=False), "utf-8-sig")
+    examples = read("msrvtt", file)
+    assert [(e["media"], e["split"], e["references"]) for e in examples] == [
+        ("a", "val", ["a dog"]),
+        ("7", "train", ["un café", "a cup"]),
+    ]
+    assert read("msrvtt", tmp_path) == examples
+    with ZipFile(tmp_path / "labels.zip", "w") as archive:
+        archive.write(file, "inner/labels.json")
+        archive.writestr("__MACOSX/._labels.json", b"\0\5")
+        archive.writestr("readme.txt", "notes")
+    assert read("msrvtt", tmp_path / "labels.zip") == examples
+    with pytest.raises(UserError, match="keep one"):
+        read("msrvtt", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{", "Invalid JSON"),
+        (json.dumps({"images": []}), "videos: Field required"),
+        (json.dumps(MSRVTT | {"sentences": []}), "has no sentences"),
+        (json.dumps(MSRVTT | {"sentences": [{"video_id": "z", "caption": "x"}]}), "does not list: z"),
+        (json.dumps(MSRVTT | {"videos": [{"video_id": "a", "split": "tran"}]}), "did you mean train"),
+        (json.dumps(MSRVTT | {"videos": [*MSRVTT["videos"], {"video_id": "a", "split": "test"}]}), "one split holds a"),
+    ],
+    ids=range(6),
+)
+def test_bad_msrvtt_is_named(tmp_path, text, message):
+    (tmp_path / "labels.json").write_text(text)
+    with pytest.raises(UserError, match=f"labels.json.*{message}"):
+        read("msrvtt", tmp_path)
+
+
+def test_daquar_takes_the_image_out_of_the_question(tmp_path):
+    (tmp_path / "qa.train.txt").write_bytes(DAQUAR.replace("\n", " \r\n\r\n").encode("utf-8-sig"))
+    (tmp_path / "qa.txt").write_text(DAQUAR)
+    (tmp_path / "train_images_list.txt").write_text("image3\nimage10\n")
+    assert [tuple(example.values()) for example in read("daquar", tmp_path)] == [
+        ("image3", "train", ["book, scissor"], "what is on the desk ?", None),
+        ("image10", "train", ["2"], "how many cups are left of image ?", "single_answer"),
+    ]
+
+
+def test_bad_daquar_is_named(tmp_path):
+    (tmp_path / "qa.train.txt").write_text(DAQUAR.replace("scissor, book\n", ""))
+    with pytest.raises(UserError, match="line 1: the question has no answer"):
+        read("daquar", tmp_path)
+    (tmp_path / "qa.train.txt").write_text(DAQUAR)
+    (tmp_path / "qa.test.txt").write_text(DAQUAR)
+    with pytest.raises(UserError, match="more than one split holds image10, image3"):
+        read("daquar", tmp_path)
+    (tmp_path / "qa.37.train.txt").write_text(DAQUAR)
+    with pytest.raises(UserError, match="several files for one split"):
+        read("daquar", tmp_path)
+
+
+def test_annotations_and_media_can_be_given_for_each_split(tmp_path):
+    for split, image in ("train", "image1"), ("test", "image2"):
+        (tmp_path / split / "deep").mkdir(parents=True)
+        (tmp_path / split / "deep" / f"{image}.PNG").touch()
+        (tmp_path / split / "labels.txt").write_text(f"what is in the {image} ?\nbed\n")
+    folders = {split: tmp_path / split for split in ("train", "test")}
+    settings = data("daquar", folders, folders)
+    examples = read_examples(settings)
+    assert examples["split"].to_pylist() == ["train", "test"]
+    assert locate_media(examples, settings)["image2"] == str(tmp_path / "test" / "deep" / "image2.PNG")
+    (tmp_path / "test" / "image2.jpg").touch()
+    with pytest.raises(UserError, match="image2 could be"):
+        locate_media(examples, settings)
+
+
+def test_the_published_data_sets_have_their_published_sizes(real_data):
+    clips = read("msrvtt", real_data / "video" / "msrvtt-annotations")
+    assert Counter(clip["split"] for clip in clips) == {"train": 6513, "val": 497, "test": 2990}
+    assert sum(len(clip["references"]) for clip in clips) == 200_000
+    questions = read("daquar", real_data / "image" / "daquar")
+    assert Counter(q["split"] for q in questions) == {"train": 6795, "test": 5673}
+    assert Counter(q["split"] for q in questions if q["kind"]) == {"train": 6149, "test": 5076}
+
+
+@pytest.mark.parametrize("given", [None, "train"])
+def test_a_file_keeps_its_side_as_the_labels_grow(given):
+    keys = [str(key) for key in np.random.default_rng(0).integers(3000, size=6000)]
+    sides = assign_splits(keys, [given] * len(keys), data())
+    assert len(set(zip(keys, sides, strict=True))) == len(set(keys))
+    assert assign_splits(keys[500:0:-1], [given] * 500, data()) == sides[500:0:-1]
+    assert assign_splits(keys, [given] * len(keys), data(split_seed=1)) != sides
+    assert sides.count("val") == pytest.approx(600, rel=0.2)
+    assert sides.count("test") == pytest.approx(0 if given else 600, rel=0.2)
+
+
+def test_the_same_bytes_in_two_splits_stay_held_out():
+    keys, given = ["x", "x", "x", "y", "y", "z"], ["train", "test", None, "val", "train", "train"]
+    assert assign_splits(keys, given, data()) == [None, "test", "test", "val", None, "train"]

@@ -1,0 +1,104 @@
+import os
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from vqa_ray.errors import UserError
+from vqa_ray.features import keys as keys_module
+from vqa_ray.features import store as store_module
+from vqa_ray.features.dataset import Dataset
+from vqa_ray.features.keys import content_key, file_keys
+from vqa_ray.features.shards import decode_shard, encode_shard
+from vqa_ray.features.store import stores_of
+from vqa_ray.features.stream import pin_streams
+from vqa_ray.features.table import FeatureTable
+
+
+@pytest.fixture
+def store(toys, workspace):
+    return stores_of(pin_streams(toys.job("caption")), workspace)["media"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_overlapping_appends_read_back_as_one_row_for_each_key(store, tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    features = {str(key): rng.normal(size=(rng.integers(1, 6), 4)).astype(np.float16) for key in range(30)}
+    features["0"][-1] = 0  # Trailing zero bytes are easy to lose.
+    for chosen in [*(rng.choice(30, 12, replace=False) for _ in range(3)), range(30)]:
+        store.append({str(key): features[str(key)] for key in chosen})
+    assert store.stored_keys() == features.keys()
+    assert sorted(key for key, _ in store.read(features)) == sorted(features)
+
+    wanted, rows = ["0", *map(str, rng.integers(30, size=50))], np.array([0, *rng.integers(51, size=20)])
+    table = FeatureTable.mapped(store, wanted, tmp_path)
+    np.testing.assert_array_equal(table.take(rows).packed(), np.concatenate([features[wanted[row]] for row in rows]))
+
+
+def test_a_write_that_fails_leaves_nothing(store, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        store.append({"a": np.ones((2, 2), np.float16)})
+    assert not list(store.folder.iterdir())
+
+
+def test_missing_damaged_and_newer_features_are_errors(store, monkeypatch):
+    store.append({"a": np.ones((2, 2), np.float16)})
+    with pytest.raises(UserError, match="1 features are missing"):
+        list(store.read(["a", "b"]))
+    monkeypatch.setattr(store_module, "FORMAT_VERSION", 0)
+    with pytest.raises(UserError, match="newer vqa-ray"):
+        store.stored_keys()
+    next(store.folder.glob("*.parquet")).write_bytes(b"damaged")
+    with pytest.raises(UserError, match="is damaged; delete it"):
+        store.stored_keys()
+
+
+def test_keys_follow_content_and_unchanged_files_are_not_read(tmp_path, monkeypatch):
+    file, index = tmp_path / "clip.mp4", tmp_path / "index.parquet"
+    file.write_bytes(b"old")
+    assert file_keys([str(file)], index) == ({str(file): content_key(b"old")}, {})
+    with monkeypatch.context() as patch:
+        patch.setattr(keys_module, "open_media", None)
+        assert file_keys([str(file)], index)[0] == {str(file): content_key(b"old")}
+    (other := tmp_path / "other").write_bytes(b"new")
+    shutil.copystat(file, other)
+    other.replace(file)
+    assert file_keys([str(file)], index)[0] == {str(file): content_key(b"new")}
+
+
+def test_a_bad_file_costs_that_file_only(toys, store, tmp_path):
+    good = toys.root / "caption" / "videos" / "video0.mp4"
+    (bad := tmp_path / "bad.mp4").write_bytes(b"junk")
+    keys = [content_key(b"junk"), content_key(good.read_bytes()), "stale", "gone"]
+    shard = pa.table({"key": keys, "source": [str(path) for path in (bad, good, good, tmp_path / "gone.mp4")]})
+    outcome = encode_shard(decode_shard(shard, store.stream), store.stream.encoder(False, "float32"), store)
+    junk, fine, stale, gone = outcome["error"].to_pylist()
+    assert ("known format" in junk, fine, "changed" in stale, "No such file" in gone) == (True, None, True, True)
+    assert store.stored_keys() == {keys[1]}
+
+
+def test_losses_are_counted_and_limited(toys, workspace, tmp_path):
+    data = shutil.copytree(toys.root / "vqa", tmp_path / "data")
+    whole = Dataset.read(toys.job("vqa", data=data), workspace)
+    assert whole.fingerprint == Dataset.read(toys.job("vqa", "seed=5"), workspace).fingerprint
+
+    (data / "images" / "image1.jpg").unlink()
+    shutil.copy(data / "images" / "image0.jpg", data / "images" / "image2.jpg")  # A test image, in training.
+    dataset = Dataset.read(toys.job("vqa", data=data), workspace)
+    assert dataset.fingerprint != whole.fingerprint
+    assert dataset.failures == {"image1": "no such file in data.media"}
+    assert dataset.left_out == {"without_features": 4, "in_two_splits": 4, "without_references": 0}
+    assert len(dataset.examples) == len(whole.examples) - 8
+    dataset.check_losses(0.05)
+    with pytest.raises(UserError, match=r"4 of 380 examples .* image1 \(no such file"):
+        dataset.check_losses(0.01)
+
+
+def test_a_format_of_another_task_is_refused(toys, workspace):
+    with pytest.raises(UserError, match="does not hold examples for the task caption"):
+        Dataset.read(toys.job("caption", "data.format=daquar", data=toys.root / "vqa"), workspace)

@@ -1,0 +1,178 @@
+from fractions import Fraction
+from io import BytesIO
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+from vqa_ray import media
+from vqa_ray.config import ImageFeatures
+from vqa_ray.errors import MediaError
+from vqa_ray.media import decord_video, video
+from vqa_ray.media.files import media_files
+from vqa_ray.media.framing import Framing
+
+RECIPES = {
+    "h264, B-frame pyramid": ("mp4", "h264", {"x264-params": "keyint=12:bframes=3:b-adapt=0:scenecut=0"}),
+    "h264, open GOP": ("mp4", "h264", {"x264-params": "keyint=10:bframes=3:b-adapt=0:scenecut=0:open-gop=1"}),
+    "h264, intra refresh": ("matroska", "h264", {"x264-params": "keyint=10:intra-refresh=1:bframes=0"}),
+    "h264, B-frames in AVI": ("avi", "h264", {"x264-params": "keyint=12:bframes=2:b-adapt=0"}),
+    "h264 in MPEG-TS": ("mpegts", "h264", {"g": "9"}),
+    "hevc, open GOP": ("mp4", "hevc", {"x265-params": "keyint=10:open-gop=1:log-level=none"}),
+    "vp9": ("webm", "libvpx-vp9", {"g": "15", "cpu-used": "8"}),
+    "mpeg4, B-frames": ("mp4", "mpeg4", {"g": "10", "bf": "2"}),
+    "mpeg2": ("mpeg", "mpeg2video", {"g": "10", "bf": "2"}),
+}
+
+
+def make_video(container="mp4", codec="h264", options=None, frames=50, times=None, rotation=0, muxer=None):
+    """A texture that slides, so that no two frames are alike and each is predicted from others."""
+    texture = np.kron(
+        np.random.default_rng(0).integers(256, size=(8, 100, 3), dtype=np.uint8), np.ones((4, 4, 1), np.uint8)
+    )
+    file = BytesIO()
+    with av.open(file, "w", container, options=muxer or {}) as output:
+        stream = output.add_stream(codec, rate=25, width=64, height=32, options=options or {})
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for index, time in enumerate(range(frames) if times is None else times):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(texture[:, 2 * index : 2 * index + 64]))
+            frame.pts, frame.time_base = int(time), Fraction(1, 25)
+            output.mux(stream.encode(frame))
+        output.mux(stream.encode())
+    return file.getvalue()
+
+
+def sequential(content, count):
+    with av.open(BytesIO(content)) as container:
+        frames = list(container.decode(max(container.streams.video, key=lambda stream: stream.width)))
+    picked = [frames[int((part + 0.5) * len(frames) / count)] for part in range(count)]
+    pictures = [frame.to_ndarray(format="rgb24", interpolation="BICUBIC") for frame in picked]
+    return np.rot90(pictures, round(frames[0].rotation / 90), (1, 2))
+
+
+def saved(image, kind, **options):
+    image.save(file := BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_frames_equal_a_sequential_decode(recipe):
+    content = make_video(*RECIPES[recipe])
+    for count in 1, 2, 3, 5, 7, 16, 50, 64:
+        np.testing.assert_array_equal(video.decode(content, count, Framing()), sequential(content, count))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_frames_equal_a_sequential_decode_for_random_structures(seed):
+    rng = np.random.default_rng(seed)
+    gop, bframes, open_gop = rng.integers(2, 30), rng.integers(6), rng.integers(2)
+    # Uneven gaps give a variable frame rate, and a start below zero gives an edit list.
+    times = rng.integers(1, 4, rng.integers(10, 90)).cumsum() - rng.integers(8)
+    options = {"x264-params": f"keyint={gop}:bframes={bframes}:b-adapt=0:open-gop={open_gop}"}
+    content, count = make_video(options=options, times=times), int(rng.integers(1, 20))
+    np.testing.assert_array_equal(video.decode(content, count, Framing()), sequential(content, count))
+
+
+def test_real_videos_equal_a_sequential_decode(real_data):
+    folders = "awkward", "msvd-sample", "msrvtt-original"
+    paths = [path for folder in folders for path in media_files(real_data / "video" / folder)]
+    assert len(paths) == 26
+    for content in (path.read_bytes() for path in paths):
+        np.testing.assert_array_equal(video.decode(content, 6, Framing()), sequential(content, 6))
+
+
+@pytest.mark.parametrize("degrees", [90, 180, -90])
+def test_rotation_is_applied_as_decord_applies_it(degrees):
+    pytest.importorskip("decord")
+    content = make_video(rotation=degrees)
+    ours = video.decode(content, 4, Framing())
+    np.testing.assert_array_equal(ours, sequential(content, 4))
+    assert ours.shape[1:3] == ((32, 64) if degrees == 180 else (64, 32))
+    assert np.abs(ours.astype(int) - decord_video.decode(content, 4, Framing())).mean() < 1
+
+
+@pytest.mark.parametrize("fit", ["stretch", "crop"])
+def test_both_decoders_frame_a_clip_alike(fit):
+    pytest.importorskip("decord")
+    content = make_video()
+    ours, theirs = (
+        media.decode(content, ImageFeatures(frames=3, size=24, fit=fit, decoder=decoder)) for decoder in media.DECODERS
+    )
+    assert ours.shape == theirs.shape == (3, 24, 24, 3)
+    assert np.corrcoef(ours.mean(3).ravel(), theirs.mean(3).ravel())[0, 1] > 0.95
+
+
+@pytest.mark.parametrize("container", ["mp4", "matroska", "avi"])
+@pytest.mark.parametrize("decoder", media.DECODERS)
+def test_a_truncated_video_is_refused(container, decoder):
+    pytest.importorskip("decord")
+    muxer = {"movflags": "frag_keyframe+empty_moov"} if container == "mp4" else None
+    content = make_video(container, options={"g": "10"}, frames=150, muxer=muxer)
+    cut = list(av.open(BytesIO(content)).demux())[75].pos + 10
+    with pytest.raises(MediaError, match="truncated"):
+        media.decode(content[:cut], ImageFeatures(frames=4, decoder=decoder))
+
+
+def test_a_playlist_cannot_make_the_decoder_open_another_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "other.mp4").write_bytes(make_video())
+    with pytest.raises(MediaError, match="known format"):
+        media.decode(b"ffconcat version 1.0\nfile other.mp4\n", ImageFeatures())
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [(b"", "empty"), (b"<html>Not found</html>", "known format"), (make_video()[:2000], "header is damaged")],
+    ids=["empty", "text", "no index"],
+)
+def test_other_files_are_refused_with_the_reason(content, reason):
+    with pytest.raises(MediaError, match=reason):
+        media.decode(content, ImageFeatures())
+
+
+def test_a_truncated_image_is_refused():
+    content = saved(Image.effect_noise((200, 200), 50), "JPEG")
+    with pytest.raises(MediaError, match="truncated"):
+        media.decode(content[: len(content) // 2], ImageFeatures())
+
+
+def test_images_give_the_same_upright_picture_however_they_are_saved():
+    grey = np.kron(np.array([[40, 255], [120, 200]], np.uint8), np.ones((32, 48), np.uint8))
+    image = Image.fromarray(grey)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    hidden_black = np.stack([np.where(grey == 255, 0, grey), np.where(grey == 255, 0, 255).astype(np.uint8)], 2)
+    variants = [
+        saved(image.transpose(Image.Transpose.ROTATE_90), "JPEG", exif=exif, quality=95),
+        saved(image.convert("CMYK"), "JPEG", quality=95),
+        saved(image.convert("P"), "GIF"),
+        saved(Image.fromarray(grey.astype(np.uint16) * 257), "PNG"),
+        saved(Image.fromarray(hidden_black), "PNG"),
+        saved(image, "WEBP", lossless=True),
+    ]
+    settings = ImageFeatures(size=32, fit="crop")
+    clean = media.decode(saved(image, "PNG"), settings).astype(int)
+    assert clean[0, [0, 0, -1, -1], [0, -1, 0, -1], 0].tolist() == [40, 255, 120, 200]
+    for content in variants:
+        assert np.abs(media.decode(content, settings) - clean).mean() < 2
+
+
+def test_an_animated_gif_is_a_clip():
+    first, *rest = (Image.new("RGB", (20, 20), colour) for colour in ("red", "lime", "blue"))
+    frames = media.decode(saved(first, "GIF", save_all=True, append_images=rest), ImageFeatures(frames=3, size=16))
+    assert frames[:, 8, 8].argmax(1).tolist() == [0, 1, 2]
+
+
+def test_a_picture_past_the_pixel_limit_is_refused():
+    with pytest.raises(MediaError, match="limit"):
+        media.decode(saved(Image.new("1", (60000, 1)), "PNG"), ImageFeatures(fit="crop"))
+
+
+def test_hidden_files_and_link_loops_are_passed_over(tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name in "sub/a.MP4", "b.jpg", "._b.jpg", "notes.txt":
+        (tmp_path / name).touch()
+    (tmp_path / "sub" / "up").symlink_to(tmp_path)
+    assert media_files(tmp_path) == [tmp_path / "b.jpg", tmp_path / "sub" / "a.MP4"]

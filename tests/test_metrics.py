@@ -1,0 +1,82 @@
+import json
+from itertools import combinations
+
+import numpy as np
+import pytest
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+
+from vqa_ray.datasets import msrvtt
+from vqa_ray.evaluation.intervals import intervals
+from vqa_ray.evaluation.scores import shuffles
+from vqa_ray.tasks.caption.metrics import CaptionScorer
+from vqa_ray.tasks.caption.prior import consensus_caption
+from vqa_ray.tasks.task import score
+from vqa_ray.tasks.vqa.metrics import AnswerScorer, accuracy
+
+
+def sentences(rng, count, words=5):
+    return [" ".join(f"w{word}" for word in rng.zipf(1.5, rng.integers(1, 14)) % words) for _ in range(count)]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_caption_scores_equal_pycocoevalcaps(seed):
+    rng = np.random.default_rng(seed)
+    references = [sentences(rng, rng.integers(1, 7)) for _ in range(25)]
+    predictions = sentences(rng, 25, words=6)
+    theirs = dict(enumerate(references)), {clip: [caption] for clip, caption in enumerate(predictions)}
+    expected = {f"bleu{n}": value for n, value in enumerate(Bleu(4).compute_score(*theirs, verbose=0)[0], 1)}
+    expected |= {"cider": Cider().compute_score(*theirs)[0], "rouge_l": Rouge().compute_score(*theirs)[0]}
+    assert score(CaptionScorer(references), predictions) == pytest.approx(expected, abs=1e-7)
+
+
+def test_caption_scores_equal_the_recorded_ones_on_msrvtt(real_data):
+    clips = list(msrvtt.read(real_data / "video" / "msrvtt-annotations" / "test_videodatainfo.json.zip"))
+    recorded = json.loads((real_data / "video" / "msrvtt-metrics-check" / "msrvtt.json").read_text())
+    captions = {f"video{entry['image_id']}": entry["caption"] for entry in recorded["predictions"]}
+    scores = score(CaptionScorer([clip.references for clip in clips]), [captions[clip.media] for clip in clips])
+    expected = {"bleu1": 0.76122, "bleu2": 0.62827, "bleu3": 0.50652, "bleu4": 0.39668}
+    assert scores == pytest.approx(expected | {"rouge_l": 0.59677, "cider": 0.46524}, abs=1e-4)
+
+
+def test_case_and_punctuation_do_not_count_and_empty_captions_score_nothing():
+    scorer = CaptionScorer([["A dog runs, very fast."], ["a cat sleeps at 10:30", "?"]])
+    assert score(scorer, ["a dog runs very fast", "A cat sleeps at 10:30!"])["bleu4"] == pytest.approx(1)
+    assert set(score(scorer, ["", ""]).values()) == {0}
+
+
+def test_the_prior_caption_is_the_best_constant_one():
+    rng = np.random.default_rng(0)
+    references = [["a man is talking now"] * (clip % 3 == 0) + sentences(rng, 3, 500) for clip in range(30)]
+    scorer = CaptionScorer(references)
+    captions = {caption for clip in references for caption in clip}
+    assert consensus_caption(references) == max(captions, key=lambda c: score(scorer, [c] * 30)["cider"])
+
+
+@pytest.mark.parametrize("matches", range(11))
+def test_vqa_accuracy_is_the_mean_over_leaving_one_out(matches):
+    references = ["Yes "] * matches + ["no"] * (10 - matches)
+    expected = np.mean([min(nine.count("Yes ") / 3, 1) for nine in combinations(references, 9)])
+    assert accuracy("yes", references) == pytest.approx(expected)
+
+
+def test_each_kind_of_question_is_scored_apart():
+    scorer = AnswerScorer([["bed"], ["2"], ["book, cup"], ["red"]], ["one", "one", None, "one"])
+    assert score(scorer, ["bed", "3", "book", "red"]) == pytest.approx({"accuracy": 2 / 4, "accuracy_one": 2 / 3})
+
+
+def test_the_interval_resamples_files_and_not_questions():
+    files = np.repeat(np.arange(400), 9)
+    scorer = AnswerScorer([["yes"]] * len(files), [None] * len(files))
+    statistics = scorer.statistics(["yes" if file % 2 else "no" for file in files])
+    margin = 1.96 * 0.5 / 400**0.5
+    assert intervals(scorer, statistics, files)["accuracy"] == pytest.approx([0.5 - margin, 0.5 + margin], abs=0.007)
+
+
+def test_a_shuffle_gives_each_file_another():
+    files = np.random.default_rng(0).permutation(np.arange(40) % 7)
+    for rows in shuffles(files):
+        pairs = set(zip(files, files[rows], strict=True))
+        assert len(pairs) == len({other for _, other in pairs}) == 7
+        assert all(own != other for own, other in pairs)

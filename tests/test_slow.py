@@ -1,0 +1,104 @@
+"""Faults, a shared cluster and the demo."""
+
+import json
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+import requests
+
+from tests.commands import BIN, background, cli, command, free_port, kill, ray_head, wait_for
+from vqa_ray.tracking.client import connect
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_demo_beats_its_controls(workspace):
+    result, _ = cli(workspace, "demo")
+    for task, headline in ("caption", "cider"), ("vqa", "accuracy"):
+        run = result["tasks"][task]["run"]
+        assert run["beats_controls"]
+        assert all(run["metrics"]["test"][headline] > 2 * control[headline] for control in run["controls"].values())
+
+
+def test_an_interrupted_run_resumes_and_ends_as_an_unbroken_one(toys, workspace):
+    arguments = ["run", "vqa", *toys.overrides("vqa"), "train.epochs=60", "train.patience=60", "model.dropout=0.1"]
+
+    def epochs():
+        try:
+            return len(json.loads(max(workspace.runs.rglob("progress.json")).read_text())["history"])
+        except (OSError, ValueError):  # None yet, or one being replaced.
+            return 0
+
+    with background(command(workspace, *arguments)) as process:
+        wait_for(lambda: epochs() >= 3, process)
+        assert "another process" in cli(workspace, *arguments, status=1)[0]["error"]
+        kill(process)
+    done = epochs()
+    with background(command(workspace, *arguments)) as process:
+        wait_for(lambda: epochs() >= done + 3, process)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+    resumed, _ = cli(workspace, *arguments)
+    unbroken, _ = cli(workspace, *arguments, "--force")
+    assert (resumed["model"], unbroken["model"]) == ("vqa/1", "vqa/2")
+
+    client = connect(workspace)
+    assert len(client.search_runs([client.get_experiment_by_name("vqa").experiment_id])) == 2
+    ours, theirs = (client.get_metric_history(result["run_id"], "val_loss") for result in (resumed, unbroken))
+    assert {point.step: point.value for point in ours} == {point.step: point.value for point in theirs}
+    assert len(ours) <= 62
+
+
+def test_a_submitted_job_trains_and_the_config_file_serves_it(toys, workspace, tmp_path):
+    with ray_head("--num-cpus=2") as (env, jobs):
+        submit = [BIN / "ray", "job", "submit", "--address", jobs, "--"]
+        job = command(workspace, "run", "caption", *toys.overrides("caption"), "train.workers=2")
+        outside = {name: value for name, value in env.items() if name != "RAY_ADDRESS"}
+        done = subprocess.run([*submit, *job], env=outside, capture_output=True, text=True, timeout=600)
+        assert (done.returncode, "promoted to champion" in done.stdout) == (0, True), done.stdout
+        failed = subprocess.run([*submit, *job, "train.workers=3"], env=outside, capture_output=True, text=True)
+        assert (failed.returncode, "more than 2 CPUs" in failed.stdout) == (1, True)
+
+        port, config = free_port(), tmp_path / "config.yaml"
+        shipped = (Path(__file__).parents[1] / "serve" / "config.yaml").read_text()
+        config.write_text(shipped.replace("8000", str(port)).replace("workspace: null", f"workspace: {workspace.root}"))
+
+        def served():
+            try:
+                return requests.get(f"http://127.0.0.1:{port}/models", timeout=60).json()
+            except requests.RequestException:
+                return None
+
+        with background([BIN / "serve", "run", config], env=env) as server:
+            wait_for(served, server)
+            assert served() == {"models": {"caption": "caption/1"}}
+
+
+def test_with_gpus_encoders_run_in_gpu_actors(toys, workspace):
+    """The GPU is only declared, so the actor computes on the CPU."""
+    with ray_head("--num-cpus=1", "--num-gpus=1") as (env, jobs):
+        result, log = cli(workspace, "extract", "vqa", *toys.overrides("vqa"), env=env)
+        headers = {"Authorization": f"Bearer {env['RAY_AUTH_TOKEN']}"}
+        tasks = requests.get(f"{jobs}/api/v0/tasks?detail=1&limit=1000", headers=headers, timeout=60).json()
+        actors = requests.get(f"{jobs}/api/v0/actors?detail=1", headers=headers, timeout=60).json()
+    assert "device: gpu" in log
+    assert result["features"] == {"encoded": 96, "reused": 0, "failed": 0}
+    decoders = [task for task in tasks["data"]["result"]["result"] if "decode_shard" in task["name"]]
+    encoders = [actor for actor in actors["data"]["result"]["result"] if "GpuEncoder" in actor["class_name"]]
+    assert decoders and all("GPU" not in task["required_resources"] for task in decoders)
+    assert encoders and all(actor["required_resources"]["GPU"] == 1 for actor in encoders)
+
+
+def test_a_job_that_loses_too_much_fails_and_says_which(toys, workspace, tmp_path):
+    data = tmp_path / "data"
+    shutil.copytree(toys.root / "caption", data)
+    for number in range(10):
+        (data / "videos" / f"video{number}.mp4").write_bytes(b"junk %d" % number)
+    result, log = cli(workspace, "run", "caption", *toys.overrides("caption", data), status=1)
+    assert "10 of 72 examples have no features" in log
+    assert {failure["media"] for failure in result["failures"]} == {f"video{number}" for number in range(10)}
+    result, _ = cli(workspace, "extract", "caption", *toys.overrides("caption", data), "data.max_lost_share=0.2")
+    assert result["features"] == {"encoded": 0, "reused": 62, "failed": 10}

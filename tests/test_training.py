@@ -1,0 +1,89 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+
+from tests.toys import prepare
+from vqa_ray.errors import UserError
+from vqa_ray.tasks.task import predict, score
+from vqa_ray.training import ranks
+from vqa_ray.training.batches import plan_epoch
+from vqa_ray.training.loop import backward, fit
+
+CPU = torch.device("cpu")
+# Of 13 samples the two ranks get unequal shares, and of one sample a rank gets none.
+BATCHES = [np.arange(0, 26, 2), np.array([3])]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_an_epoch_visits_every_sample_once_in_groups(seed):
+    rng = np.random.default_rng(seed)
+    media, size = rng.integers(30, size=rng.integers(1, 400)), int(rng.integers(1, 50))
+    batches = plan_epoch(media, size, 4, rng)
+    order = np.concatenate(batches)
+    assert sorted(order) == list(range(len(media)))
+    assert max(map(len, batches)) <= size
+    assert np.count_nonzero(np.diff(media[order])) < sum(-(-count // 4) for count in Counter(media).values())
+
+
+def gradients_and_history(jobs, workspace):
+    results = []
+    for job in jobs:
+        _, task, train, val = prepare(job, workspace)
+        torch.manual_seed(0)
+        model = task.build_model({column: table.shape for column, table in train.features.items()})
+        replica = ranks.replicate(model)
+        for batch in BATCHES:
+            model.zero_grad()
+            backward(replica, task.samples(*train), batch, "float32")
+            results.append({name: weight.grad.clone() for name, weight in model.named_parameters()})
+        results.append(fit(job, task, train, val, CPU, lambda state: None).history)
+    return results
+
+
+def one_of_two_ranks(rank, jobs, workspace):
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{workspace.root}/rendezvous", rank=rank, world_size=2)
+    torch.save(gradients_and_history(jobs, workspace), workspace.root / f"rank{rank}.pt")
+    dist.destroy_process_group()
+
+
+def test_two_ddp_workers_give_one_workers_gradients_and_scores(toys, workspace):
+    jobs = [toys.job(task, "train.epochs=1", "train.learning_rate=1e-4") for task in ("caption", "vqa")]
+    expected = gradients_and_history(jobs, workspace)
+    torch.multiprocessing.spawn(one_of_two_ranks, (jobs, workspace), 2)
+    for rank in 0, 1:
+        torch.testing.assert_close(torch.load(workspace.root / f"rank{rank}.pt"), expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["caption", "vqa"])
+def test_a_resumed_training_ends_as_an_unbroken_one(toys, workspace, tmp_path, name):
+    job = toys.job(name, "train.epochs=4", "model.dropout=0.1")
+    _, task, train, val = prepare(job, workspace)
+    unbroken = fit(job, task, train, val, CPU, lambda state: len(state.history) == 2 and state.save(tmp_path))
+    epochs = []
+    resumed = fit(job, task, train, val, CPU, lambda state: epochs.append(len(state.history)), tmp_path)
+    assert epochs == [3, 4]
+    assert resumed.history == unbroken.history
+    torch.testing.assert_close(resumed.model.state_dict(), unbroken.model.state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(resumed.best, unbroken.best, atol=0, rtol=0)
+
+
+def test_training_stops_early_and_keeps_the_best_epoch(toys, workspace):
+    job = toys.job("vqa", "train.epochs=60", "train.patience=2")
+    _, task, train, val = prepare(job, workspace)
+    state = fit(job, task, train, val, CPU, lambda state: None)
+    scores = [epoch["val_accuracy"] for epoch in state.history]
+    assert len(scores) == state.best_epoch + 2 < 60
+    state.model.load_state_dict(state.best)
+    answers = [prediction["answer"] for prediction in predict(task, state.model, val.features)]
+    assert score(task.scorer(val.examples), answers)["accuracy"] == max(scores) > scores[-1]
+
+
+def test_divergence_is_an_error(toys, workspace):
+    job = toys.job("caption", "train.learning_rate=1e20")
+    _, task, train, val = prepare(job, workspace)
+    with pytest.raises(UserError, match="diverged in epoch 1"):
+        fit(job, task, train, val, CPU, lambda state: None)

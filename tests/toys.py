@@ -1,0 +1,77 @@
+"""Drawn data and tiny random encoders of real classes, and the pipeline's stages without Ray."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+import torch
+import transformers
+
+from vqa_ray.datasets.shapes import COLOURS, SHAPES, SIDES, draw_clips, draw_images
+from vqa_ray.features.dataset import Dataset
+from vqa_ray.features.shards import decode_shard, encode_shard
+from vqa_ray.features.store import stores_of
+from vqa_ray.features.stream import pin_streams
+from vqa_ray.features.table import map_features
+from vqa_ray.recipes import load_job
+from vqa_ray.tasks import task_class
+from vqa_ray.training.loop import Split
+
+TINY = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+SETTINGS = [
+    *("features.size=32", "features.grid=2", "data.val_share=0.25", "precision=float32"),
+    *("model.width=32", "model.feed_forward=64", "model.dropout=0", "model.feature_dropout=0"),
+    *("train.batch_size=16", "train.learning_rate=0.005", "train.epochs=8", "train.patience=8"),
+]
+
+
+@dataclass(frozen=True)
+class Toys:
+    root: Path
+
+    @classmethod
+    def build(cls, root):
+        draw_clips(root / "caption", 72)
+        draw_images(root / "vqa", 96)
+        torch.manual_seed(0)
+        config = transformers.ViTConfig(image_size=32, patch_size=8, **TINY)
+        transformers.ViTModel(config, add_pooling_layer=False).save_pretrained(root / "vit")
+        transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(root / "vit")
+        words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "what", "shape", "colour", *COLOURS, *SHAPES, *SIDES]
+        transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **TINY)).save_pretrained(root / "bert")
+        transformers.BertTokenizer({word: index for index, word in enumerate(words)}).save_pretrained(root / "bert")
+        return cls(root)
+
+    def overrides(self, task, data=None):
+        data = data or self.root / task
+        own = {
+            "caption": ["data.format=msrvtt", "features.frames=2"],
+            "vqa": ["data.format=daquar", f"question.encoder={self.root / 'bert'}"],
+        }
+        paths = [f"data.annotations={data}", f"data.media={data}", f"features.encoder={self.root / 'vit'}"]
+        return [*SETTINGS, *paths, *own[task]]
+
+    def job(self, task, *overrides, data=None):
+        return load_job(task, [*self.overrides(task, data), *overrides])
+
+
+def encode_here(dataset, streams, workspace):
+    for column, store in stores_of(streams, workspace).items():
+        examples, stored = dataset.examples, store.stored_keys()
+        pairs = zip(examples[f"{column}_key"], examples["path" if column == "media" else column], strict=True)
+        if missing := {key.as_py(): source.as_py() for key, source in pairs if key.as_py() not in stored}:
+            shard = decode_shard(pa.table({"key": list(missing), "source": list(missing.values())}), store.stream)
+            encode_shard(shard, store.stream.encoder(False, "float32"), store)
+    return dataset
+
+
+def prepare(job, workspace):
+    """The data set, the fitted task, and the training and validation splits."""
+    streams = pin_streams(job)
+    dataset = encode_here(Dataset.read(job, workspace), streams, workspace)
+    splits = []
+    for examples in dataset.split("train"), dataset.split("val"):
+        with TemporaryDirectory() as folder:
+            splits.append(Split(examples, map_features(examples, stores_of(streams, workspace), Path(folder))))
+    return dataset, task_class(job).fit(job, splits[0].examples), *splits
