@@ -7,14 +7,19 @@ features:
   size: 224
   grid: 2
 model:
-  width: 256
+  width: 192
   heads: 4
   layers: 2
-  feed_forward: 1024
-  dropout: 0.2
-  feature_dropout: 0.2
+  feed_forward: 512
+  dropout: 0.1
+  feature_dropout: 0.5
 train:
-  epochs: 15
+  epochs: 8
   batch_size: 128
   group_size: 4
-  learning_rate: 0.001
+  learning_rate: 0.004
+  weight_decay: 0.2
+  # On a few dozen validation clips, the loss picks an epoch more reliably than CIDEr.
+  monitor: loss
+decode:
+  method: consensus

@@ -8,14 +8,15 @@ features:
 question:
   encoder: sentence-transformers/all-MiniLM-L6-v2
 model:
-  width: 256
+  width: 192
   heads: 4
   layers: 2
-  feed_forward: 1024
+  feed_forward: 512
   dropout: 0.2
-  feature_dropout: 0.2
+  feature_dropout: 0.4
 train:
-  epochs: 15
+  epochs: 12
   batch_size: 128
   group_size: 2
-  learning_rate: 0.001
+  learning_rate: 0.002
+  weight_decay: 0.2

@@ -50,7 +50,7 @@ def test_a_run_reports_its_work_and_beats_its_controls(trained):
     assert low < result["metrics"]["test"]["cider"] < high
     assert all(result["metrics"]["test"]["cider"] > control["cider"] for control in result["controls"].values())
     assert result["promotion"] == {"promoted": True, "reason": "there was no champion"}
-    assert {line.split()[0] for line in log.splitlines()} == {"device:", "encode", "train", "evaluate"}
+    assert {line.split()[0] for line in log.splitlines()} == {"hash", "device:", "encode", "train", "evaluate"}
 
 
 def test_a_finished_run_starts_no_ray(trained):
@@ -159,5 +159,5 @@ def test_extraction_killed_halfway_resumes_with_nothing_lost_or_doubled(toys, wo
 )
 def test_a_wrong_path_or_key_is_one_line_before_ray_starts(toys, workspace, override, message):
     result, log = cli(workspace, "run", "caption", *toys.overrides("caption"), override, status=1)
-    assert log == f"error: {result['error']}\n"
+    assert [line for line in log.splitlines() if not line.startswith("hash")] == [f"error: {result['error']}"]
     assert message in log

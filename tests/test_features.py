@@ -92,11 +92,14 @@ def test_losses_are_counted_and_limited(toys, workspace, tmp_path):
     dataset = Dataset.read(toys.job("vqa", data=data), workspace)
     assert dataset.fingerprint != whole.fingerprint
     assert dataset.failures == {"image1": "no such file in data.media"}
-    assert dataset.left_out == {"without_features": 4, "in_two_splits": 4, "without_references": 0}
+    assert dataset.left_out == {"in_two_splits": 4}
+    assert dataset.lost.total() == 4
     assert len(dataset.examples) == len(whole.examples) - 8
     dataset.check_losses(0.05)
     with pytest.raises(UserError, match=r"4 of 380 examples .* image1 \(no such file"):
         dataset.check_losses(0.01)
+    with pytest.raises(UserError, match="64 of 64 test examples"):
+        dataset.without_media(dict.fromkeys(dataset.split("test")["media"].to_pylist(), "gone")).check_losses(0.3)
 
 
 def test_a_format_of_another_task_is_refused(toys, workspace):

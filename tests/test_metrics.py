@@ -8,10 +8,10 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from vqa_ray.datasets import msrvtt
-from vqa_ray.evaluation.intervals import intervals
+from vqa_ray.evaluation.intervals import beats, interval, resampled
 from vqa_ray.evaluation.scores import shuffles
 from vqa_ray.tasks.caption.metrics import CaptionScorer
-from vqa_ray.tasks.caption.prior import consensus_caption
+from vqa_ray.tasks.caption.prior import best_constant_caption
 from vqa_ray.tasks.task import score
 from vqa_ray.tasks.vqa.metrics import AnswerScorer, accuracy
 
@@ -51,7 +51,7 @@ def test_the_prior_caption_is_the_best_constant_one():
     references = [["a man is talking now"] * (clip % 3 == 0) + sentences(rng, 3, 500) for clip in range(30)]
     scorer = CaptionScorer(references)
     captions = {caption for clip in references for caption in clip}
-    assert consensus_caption(references) == max(captions, key=lambda c: score(scorer, [c] * 30)["cider"])
+    assert best_constant_caption(references) == max(captions, key=lambda c: score(scorer, [c] * 30)["cider"])
 
 
 @pytest.mark.parametrize("matches", range(11))
@@ -71,7 +71,9 @@ def test_the_interval_resamples_files_and_not_questions():
     scorer = AnswerScorer([["yes"]] * len(files), [None] * len(files))
     statistics = scorer.statistics(["yes" if file % 2 else "no" for file in files])
     margin = 1.96 * 0.5 / 400**0.5
-    assert intervals(scorer, statistics, files)["accuracy"] == pytest.approx([0.5 - margin, 0.5 + margin], abs=0.007)
+    assert interval(resampled(scorer, statistics, files)["accuracy"]) == pytest.approx(
+        [0.5 - margin, 0.5 + margin], abs=0.007
+    )
 
 
 def test_a_shuffle_gives_each_file_another():
@@ -80,3 +82,14 @@ def test_a_shuffle_gives_each_file_another():
         pairs = set(zip(files, files[rows], strict=True))
         assert len(pairs) == len({other for _, other in pairs}) == 7
         assert all(own != other for own, other in pairs)
+
+
+def test_a_lead_within_noise_does_not_beat_a_control():
+    files = np.arange(200)
+    scorer = AnswerScorer([["yes"]] * 200, [None] * 200)
+
+    def scores(right):
+        return resampled(scorer, scorer.statistics(["yes" if r else "no" for r in right]), files)["accuracy"]
+
+    assert not beats(scores(files < 104), scores(files >= 100))
+    assert beats(scores(files < 110), scores(files < 100))

@@ -5,7 +5,9 @@ import torch
 
 from benchmarks.padded import PaddedCaptioner, renamed
 from vqa_ray.features.table import FeatureTable, take
-from vqa_ray.tasks.caption.generation import generate
+from vqa_ray.tasks.caption.consensus import consensus
+from vqa_ray.tasks.caption.generation import generate, sampler
+from vqa_ray.tasks.caption.settings import Decode
 from vqa_ray.tasks.caption.task import CaptionTask
 from vqa_ray.tasks.caption.vocabulary import END, START, UNKNOWN, encode
 from vqa_ray.tasks.packing import Packing
@@ -110,3 +112,23 @@ def test_the_vqa_prior_reads_the_question(toys):
     examples = pa.table({"question": [q for q, _ in pairs], "references": [[a] for _, a in pairs]})
     task = VqaTask.fit(toys.job("vqa"), examples)
     assert task.guess(pa.table({"question": ["How many cats?", "What colour is the cat?"]})) == ["2", "red"]
+
+
+def test_sampling_follows_the_top_words_probabilities():
+    settings, logits = Decode(samples=1000, temperature=0.5, top_k=3), torch.tensor([0.0, 1.0, -0.1, 0.5])
+    words = sampler(settings, 1, CPU)(logits.expand(1000, -1), 0, torch.arange(1000))
+    expected = (logits.index_fill(0, torch.tensor(2), -torch.inf) / 0.5).softmax(0)
+    torch.testing.assert_close(words.bincount(minlength=4) / 1000, expected, atol=0.04, rtol=0)
+
+
+def test_consensus_takes_the_caption_that_shares_the_rare_words():
+    common, rare = [1, 2, 3], [4, 5, 6]
+    captions = [[7], [*common, 8], [*common, 9], [*rare, 10], [11, *rare], rare, common]
+    assert consensus(captions, np.array([0, 0.1, 0.1, 0.1, *[3] * 8], np.float32)) == tuple(rare)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_no_caption_depends_on_its_batch(toys, device):
+    _, task, _, features, model, _ = captioner(toys, 0, device)
+    alone = [predict(task, model, {"media": features.take(np.array([row]))})[0] for row in range(10)]
+    assert predict(task, model, {"media": features}) == alone

@@ -1,5 +1,7 @@
 """The promotion rule, on a real registry. Training runs in this process."""
 
+import json
+import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
@@ -18,6 +20,7 @@ from vqa_ray.tracking.registry import Registry
 from vqa_ray.tracking.runs import open_run
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.training.loop import fit
+from vqa_ray.workspace import Workspace
 
 GOOD = ("train.epochs=15", "train.patience=15")
 POOR = ("train.epochs=1", "train.learning_rate=1e-6")
@@ -102,3 +105,24 @@ def test_wrong_references_are_named_and_a_poor_model_is_flagged(enter, workspace
             Registry(workspace).resolve(reference)
     with pytest.raises(UserError, match="fixed in training"):
         evaluate_model("model", ["model.layers=3"], workspace)
+
+
+def test_other_data_with_no_split_is_scored_whole(enter, toys, workspace, tmp_path):
+    enter(*POOR)
+    own = evaluate_model("model", [], workspace)["examples"]
+    annotations = json.loads((toys.root / "caption" / "videodatainfo.json").read_text())
+    annotations["videos"] = [{"video_id": video["video_id"]} for video in annotations["videos"]]
+    (file := tmp_path / "unsplit.json").write_text(json.dumps(annotations))
+    examples = evaluate_model("model", [f"data.annotations={file}"], workspace)["examples"]
+    assert (examples["val"], examples["test"]) == (own["val"], own["test"])
+    assert examples["seen_in_training"] == own["in_the_training_split"]
+
+
+def test_a_moved_workspace_uses_its_own_files(enter, toys, workspace, tmp_path):
+    enter(*POOR)
+    before = evaluate_model("model", [], workspace)
+    moved = Workspace.at(shutil.move(workspace.root, tmp_path / "moved here"))
+    assert evaluate_model("model", [], moved) == before
+    with open_run(moved, toys.job("caption", "name=model"), "attempt", {}) as run:
+        run.log_result({})
+    assert not workspace.root.exists()

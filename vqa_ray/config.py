@@ -1,5 +1,6 @@
 """The job schema. Each task extends `Job` with its own sections, in `tasks/<task>/settings.py`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -25,7 +26,7 @@ def local_path(location: str | Path) -> Path:
         raise ValueError(f"{location} is a URL; give a local or mounted path")
     if not str(location):
         raise ValueError("the path is empty")
-    return Path(location).expanduser().absolute()
+    return Path(os.path.expanduser(location)).absolute()  # noqa: PTH111 - Path's raises on an unknown user.
 
 
 Location = Annotated[Path, BeforeValidator(lambda value: local_path(value) if isinstance(value, str) else value)]

@@ -38,8 +38,10 @@ def scores(result: Result) -> None:
         ),
     )
     if not result["beats_controls"]:
-        _line(f"warning: on {next(iter(splits))}, this model does no better than one that ignores the media")
-    if promotion := result.get("promotion"):
+        _line(f"warning: on {next(iter(splits))}, this model is not clearly better than one that ignores the media")
+    if result.get("finished_earlier"):
+        _line(f"champion: {result['champion'] or 'none'}")
+    elif promotion := result.get("promotion"):
         _line(f"{'promoted to champion' if promotion['promoted'] else 'not promoted'}: {promotion['reason']}")
         if not promotion["promoted"]:
             _line(f"to promote it: {promotion['command']}")
@@ -64,7 +66,7 @@ def models(result: Result) -> None:
                 version["task"],
                 ", ".join(version["aliases"]) + " (pinned)" * version["pinned"],
                 ", ".join(f"{name} {value:.3f}" for name, value in sorted(version["scores"].items(), reverse=True)),
-                "" if version["beats_controls"] else "no better than its controls",
+                "" if version["beats_controls"] else "not clearly above its controls",
             ]
             for version in result["models"]
         ),

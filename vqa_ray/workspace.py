@@ -41,6 +41,10 @@ class Workspace:
         return self.root / "hashes.parquet"
 
     @property
+    def artifacts(self) -> Path:
+        return self.root / "artifacts"
+
+    @property
     def runs(self) -> Path:
         return self.root / "runs"
 

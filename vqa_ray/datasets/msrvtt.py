@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NotRequired
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from typing_extensions import TypedDict
 
 from vqa_ray.config import Split
 from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS, SPLIT_NAMES, Example
@@ -12,21 +13,20 @@ from vqa_ray.datasets.files import annotation_texts
 from vqa_ray.errors import UserError, nearest, some
 
 
-class Entry(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True)
-
+# Dictionaries, because a model object for each of millions of sentences takes gigabytes.
+class Video(TypedDict):
     video_id: str
+    split: NotRequired[str | None]
 
 
-class Video(Entry):
-    split: str | None = None
-
-
-class Sentence(Entry):
+class Sentence(TypedDict):
+    video_id: str
     caption: Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
 
 
 class Annotations(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True)
+
     videos: list[Video]
     sentences: list[Sentence]
 
@@ -51,18 +51,18 @@ def _examples(name: Path, text: str) -> Iterator[Example]:
 
     splits: dict[str, Split | None] = {}
     for video in annotations.videos:
-        label = (video.split or "").lower()
+        media, label = video["video_id"], (video.get("split") or "").lower()
         if label and label not in SPLIT_NAMES:
-            raise UserError(f"{name}: {video.video_id} has the split {video.split}; {nearest(label, SPLIT_NAMES)}")
-        if splits.setdefault(video.video_id, SPLIT_NAMES.get(label)) != SPLIT_NAMES.get(label):
-            raise UserError(f"{name}: more than one split holds {video.video_id}")
-    if unknown := {sentence.video_id for sentence in annotations.sentences} - splits.keys():
+            raise UserError(f"{name}: {media} has the split {label}; {nearest(label, SPLIT_NAMES)}")
+        if splits.setdefault(media, SPLIT_NAMES.get(label)) != SPLIT_NAMES.get(label):
+            raise UserError(f"{name}: more than one split holds {media}")
+    if unknown := {sentence["video_id"] for sentence in annotations.sentences} - splits.keys():
         raise UserError(f"{name}: sentences name videos that it does not list: {some(sorted(unknown))}")
 
     captions: dict[str, list[str]] = {video: [] for video in splits}
     for sentence in annotations.sentences:
-        if sentence.caption:
-            captions[sentence.video_id].append(sentence.caption)
+        if sentence["caption"]:
+            captions[sentence["video_id"]].append(sentence["caption"])
     if not any(captions.values()):
         raise UserError(f"{name} has no sentences")
     for media, references in captions.items():

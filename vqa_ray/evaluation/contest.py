@@ -35,7 +35,7 @@ def contest(
     unseen = dataset.examples.filter((pc.field("split") == "val") & ~among("media_key", champion.media_keys("train")))
     if not len(unseen):
         return Verdict(False, "the champion trained on all of the validation media, so no fair comparison exists")
-    examples = extract(Dataset(unseen, {}, {}), champion.streams).examples
+    examples = extract(Dataset(unseen), champion.streams).examples
     if not len(examples):
         return Verdict(False, "the champion's decoder can read none of the validation media")
     ours, theirs = (headline_score(bundle, examples, workspace) for bundle in (challenger, champion))

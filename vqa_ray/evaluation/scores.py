@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from vqa_ray.config import Split
-from vqa_ray.evaluation.intervals import intervals
+from vqa_ray.evaluation.intervals import beats, interval, resampled
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.store import stores_of
 from vqa_ray.features.table import Features, Indices, map_features
@@ -27,6 +27,7 @@ class Scores(NamedTuple):
     metrics: dict[str, float]
     intervals: dict[str, list[float]]
     controls: dict[str, dict[str, float]]
+    beats_controls: bool
 
 
 def evaluate(bundle: Bundle, dataset: Dataset, workspace: Workspace) -> dict[str, Any]:
@@ -39,13 +40,12 @@ def evaluate(bundle: Bundle, dataset: Dataset, workspace: Workspace) -> dict[str
             bar.show(sum(len(splits[done]) for done in scored))
     first, *_ = scored.values()
     *_, last = scored.values()
-    headline = bundle.task.headline
     return {
         "metrics": {name: scores.metrics for name, scores in scored.items()},
         "intervals": {name: scores.intervals for name, scores in scored.items()},
         "controls": last.controls,
         "controls_by_split": {name: scores.controls for name, scores in scored.items()},
-        "beats_controls": all(first.metrics[headline] > control[headline] for control in first.controls.values()),
+        "beats_controls": first.beats_controls,
     }
 
 
@@ -58,13 +58,25 @@ def score_split(bundle: Bundle, examples: pa.Table, features: Features) -> Score
     scorer, media = bundle.task.scorer(examples), features["media"]
     # By content, so that neither the shuffles nor the resamples depend on how the store is laid out.
     _, files = np.unique(examples["media_key"].to_numpy(), return_inverse=True)
-    statistics = scorer.statistics(_texts(bundle, features))
-    shuffled = [scorer.statistics(_texts(bundle, features | {"media": media.take(rows)})) for rows in shuffles(files)]
+    texts = _texts(bundle, features)
+
+    def with_media_of(rows: Indices) -> list[str]:
+        if len(features) == 1:  # With no question, another file's prediction is known already.
+            return [texts[row] for row in rows]
+        return _texts(bundle, features | {"media": media.take(rows)})
+
+    statistics = scorer.statistics(texts)
     controls = {
-        "prior": score(scorer, bundle.task.guess(examples)),
-        "shuffled_media": summarise(scorer, np.concatenate(shuffled)),
+        "prior": scorer.statistics(bundle.task.guess(examples)),
+        "shuffled_media": np.mean([scorer.statistics(with_media_of(rows)) for rows in shuffles(files)], 0),
     }
-    return Scores(summarise(scorer, statistics), intervals(scorer, statistics, files), controls)
+    ours, headline = resampled(scorer, statistics, files), bundle.task.headline
+    return Scores(
+        summarise(scorer, statistics),
+        {name: interval(scores) for name, scores in ours.items()},
+        {name: summarise(scorer, control) for name, control in controls.items()},
+        all(beats(ours[headline], resampled(scorer, control, files)[headline]) for control in controls.values()),
+    )
 
 
 def shuffles(files: Indices) -> Iterator[Indices]:

@@ -1,9 +1,10 @@
-"""A job's examples, tied to their files' content and to the feature store."""
+"""A job's examples, tied to their files' content."""
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import pyarrow as pa
@@ -22,54 +23,53 @@ from vqa_ray.workspace import Workspace
 class Dataset:
     examples: pa.Table
     """`examples.SCHEMA`, with each file's `path` and a `<stream>_key` for each stream."""
-    failures: dict[str, str]
+    failures: dict[str, str] = field(default_factory=dict)
     """Why each file that has no features has none, by its `media` name."""
-    left_out: dict[str, int]
-    """How many examples are not in `examples`, by cause."""
+    lost: Counter[Split] = field(default_factory=Counter)
+    """How many examples of each split those files held."""
+    left_out: Counter[str] = field(default_factory=Counter)
+    """How many other examples are not in `examples`, by cause."""
 
     @classmethod
-    def read(cls, job: Job, workspace: Workspace, splits: Collection[Split] | None = None) -> Self:
-        """The job's examples, or those in `splits`. It reads only files that it has not hashed before."""
+    def read(cls, job: Job, workspace: Workspace, unsplit: Split | None = None, held_out: bool = False) -> Self:
+        """The job's examples, or only the `held_out` ones. Those with no split join `unsplit`, or are divided."""
         examples = read_examples(job.data)
         if ("question" in job.streams) != (examples["question"].null_count == 0):
             raise UserError(f"data.format: {job.data.format} does not hold examples for the task {job.task}")
         names = examples["media"].to_pylist()
         paths = locate_media(examples, job.data)
         keys, unreadable = file_keys(set(paths.values()), workspace.hashes)
-        examples = examples.append_column("path", pa.array(map(paths.get, names), pa.string()))
-        examples = examples.append_column(
-            "media_key", pa.array((keys.get(paths.get(n, "")) for n in names), pa.string())
-        )
+        columns = {"path": [paths.get(name) for name in names]}
+        columns["media_key"] = [keys.get(path or "") for path in columns["path"]]
         for column in job.streams.keys() - {"media"}:
-            texts = examples[column].to_pylist()
-            examples = examples.append_column(f"{column}_key", pa.array(content_key(t.encode()) for t in texts))
+            columns[f"{column}_key"] = [content_key(text.encode()) for text in examples[column].to_pylist()]
+        for column, values in columns.items():
+            examples = examples.append_column(column, pa.array(values, pa.string()))
 
-        # Splits come before failures are dropped, so that a lost file moves no other.
-        given = examples["split"].to_pylist()
         identities = pc.coalesce(examples["media_key"], examples["media"]).to_pylist()
-        sides = pa.array(assign_splits(identities, given, job.data), pa.string())
-        examples = examples.set_column(examples.column_names.index("split"), "split", sides)
-        if splits:
-            examples = examples.filter(among("split", splits))
-            names = examples["media"].to_pylist()
-
-        failures = {name: "no such file in data.media" for name in names if name not in paths}
-        failures |= {name: unreadable[paths[name]] for name in names if paths.get(name) in unreadable}
-        return (
-            cls(examples, {}, {})
-            .without_media(failures)
-            .without(pc.field("split").is_null(), "in_two_splits")
-            .without(pc.list_value_length(pc.field("references")) == 0, "without_references")
+        given = [split or unsplit for split in examples["split"].to_pylist()]
+        dataset = cls(examples).with_splits(pa.array(assign_splits(identities, given, job.data), pa.string()))
+        dataset = dataset.without(pc.field("split").is_null(), "in_two_splits")
+        dataset = dataset.without(pc.list_value_length(pc.field("references")) == 0, "without_references")
+        if held_out:
+            dataset = dataset.without(pc.field("split") == "train", "in_the_training_split")
+        unhashed = dataset.examples.filter(pc.field("media_key").is_null())["media"].to_pylist()
+        return dataset.without_media(
+            {name: unreadable[paths[name]] if name in paths else "no such file in data.media" for name in unhashed}
         )
+
+    def with_splits(self, splits: pa.Array) -> Self:
+        examples = self.examples.set_column(self.examples.column_names.index("split"), "split", splits)
+        return replace(self, examples=examples)
 
     def without(self, unwanted: pc.Expression, cause: str) -> Self:
         kept = self.examples.filter(~unwanted)
-        count = self.left_out.get(cause, 0) + len(self.examples) - len(kept)
-        return type(self)(kept, self.failures, self.left_out | {cause: count})
+        return replace(self, examples=kept, left_out=self.left_out + Counter({cause: len(self.examples) - len(kept)}))
 
     def without_media(self, failures: Mapping[str, str]) -> Self:
-        dataset = self.without(among("media", failures), "without_features")
-        return type(self)(dataset.examples, self.failures | dict(failures), dataset.left_out)
+        failed = among("media", failures)
+        lost = self.lost + Counter(self.examples.filter(failed)["split"].to_pylist())
+        return replace(self, examples=self.examples.filter(~failed), failures={**self.failures, **failures}, lost=lost)
 
     def split(self, name: Split) -> pa.Table:
         return self.examples.filter(pc.field("split") == name)
@@ -92,15 +92,17 @@ class Dataset:
         return [{"media": media, "reason": reason} for media, reason in self.failures.items()]
 
     def check_losses(self, allowed: float, **details: object) -> None:
-        lost = self.left_out["without_features"]
-        total = lost + len(self.examples)
-        if lost > allowed * total:
-            reasons = some(f"{media} ({reason})" for media, reason in self.failures.items())
-            raise UserError(
-                f"{lost} of {total} examples have no features, more than data.max_lost_share={allowed} "
-                f"allows: {reasons}",
-                **{"failures": self.listed_failures} | details,
-            )
+        """Fails past the `allowed` share of all examples, or past half of a split, which that share can hide."""
+        limits = [("", self.lost.total(), len(self.examples), allowed)]
+        limits += [(f"{name} ", lost, len(self.split(name)), max(allowed, 0.5)) for name, lost in self.lost.items()]
+        for name, lost, kept, limit in limits:
+            if lost > limit * (lost + kept):
+                reasons = some(f"{media} ({reason})" for media, reason in self.failures.items())
+                raise UserError(
+                    f"{lost} of {lost + kept} {name}examples have no features, "
+                    f"more than data.max_lost_share={allowed} allows: {reasons}",
+                    **{"failures": self.listed_failures} | details,
+                )
 
 
 def among(column: str, values: Collection[str]) -> pc.Expression:

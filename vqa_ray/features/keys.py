@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from vqa_ray.errors import MediaError
 from vqa_ray.media.files import open_media
+from vqa_ray.progress import stage
 from vqa_ray.workspace import whole_file
 
 
@@ -39,9 +40,14 @@ def file_keys(paths: Collection[str], index: Path) -> tuple[dict[str, str], dict
             failures[path] = str(error)
 
     if stale := [path for path, stamp in stamps.items() if known.get(path, {}).get("stamp") != stamp]:
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(refresh, stale))
-        if known:
-            with whole_file(index) as file:
-                pq.write_table(pa.Table.from_pylist(list(known.values())), file)
+        pool = ThreadPoolExecutor()
+        try:
+            with stage("hash media", len(stale)) as bar:
+                for done, _ in enumerate(pool.map(refresh, stale), 1):
+                    bar.show(done)
+        finally:  # What was hashed before an interruption is kept.
+            pool.shutdown(cancel_futures=True)
+            if known:
+                with whole_file(index) as file:
+                    pq.write_table(pa.Table.from_pylist(list(known.values())), file)
     return {path: known[path]["key"] for path in paths if path not in failures}, failures

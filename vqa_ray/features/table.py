@@ -49,8 +49,8 @@ class FeatureTable:
                         total += len(tokens)
                 np.savez(index, spans=np.array([spans[key] for key in keys]), total=total)
         with np.load(index) as saved:
-            # Copy-on-write, because torch has no read-only tensors. Nothing writes to it.
-            mapped = np.memmap(data, "<f2", "c").reshape(int(saved["total"]), -1)
+            # Nothing writes to it, but torch has no read-only tensors, and copy-on-write must fit in memory.
+            mapped = np.memmap(data, "<f2", "r+").reshape(int(saved["total"]), -1)
             starts, lengths = saved["spans"].T
         return cls(torch.from_numpy(mapped), starts, lengths)
 

@@ -26,7 +26,10 @@ SMALL = [
     "model.width=128",
     "model.feed_forward=256",
     "model.dropout=0",
+    "model.feature_dropout=0.1",
     "train.batch_size=32",
+    "train.epochs=15",
+    "train.learning_rate=0.002",
 ]
 
 
@@ -87,7 +90,7 @@ def _samples(job: Job, model: str, workspace: Workspace) -> list[dict[str, str]]
     registry = Registry(workspace)
     predictor = Predictor(load_bundle(registry, registry.resolve(model), gpu=False))
     examples = Dataset.read(job, workspace).split("test").slice(0, SAMPLES).to_pylist()
-    predictions = predictor([predictor.decode(read_media(Path(e["path"])), e["question"]) for e in examples])
+    predictions = [predictor(read_media(Path(example["path"])), example["question"]) for example in examples]
     return [
         {column: example[column] for column in job.streams} | prediction | {"truth": example["references"][0]}
         for example, prediction in zip(examples, predictions, strict=True)

@@ -20,6 +20,7 @@ from vqa_ray.pipeline.hardware import Hardware
 SHARD_PIXELS = 512 * 224**2
 SHARD_TEXTS = 4096
 SHARDS_PER_WORKER = 12
+MAX_RETRIES = 5
 
 
 def encode(
@@ -30,27 +31,26 @@ def encode(
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
 
-    manifest = pa.table({"key": list(sources), "source": list(sources.values())})
-    size = _shard_size(store.stream, len(manifest), hardware.gpus if hardware.gpu else hardware.cpus)
-    shards = ray.data.from_arrow(
-        [manifest.take(list(range(start, min(start + size, len(manifest))))) for start in range(0, len(manifest), size)]
-    )
-    each_shard = {"batch_size": None, "batch_format": "pyarrow"}
+    rows = [{"key": key, "source": source} for key, source in sources.items()]
+    size = _shard_size(store.stream, len(rows), hardware.gpus if hardware.gpu else hardware.cpus)
+    shards = ray.data.from_arrow([pa.Table.from_pylist(rows[at : at + size]) for at in range(0, len(rows), size)])
+    # Ray would retry a file that crashes the decoder for ever.
+    task = {"batch_size": None, "batch_format": "pyarrow", "num_cpus": 1, "max_retries": MAX_RETRIES}
     if hardware.gpu:
-        # The actors reserve no CPU, so they can never starve the decoders that feed them.
-        outcomes = shards.map_batches(decode_shard, fn_args=[store.stream], num_cpus=1, **each_shard).map_batches(
+        outcomes = shards.map_batches(decode_shard, fn_args=[store.stream], **task).map_batches(
             GpuEncoder,
             fn_constructor_args=[store, precision],
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=hardware.gpus),
-            num_cpus=0,
+            batch_size=size,
+            batch_format="pyarrow",
+            num_cpus=0,  # So that the actors can never starve the decoders that feed them.
             num_gpus=1,
-            **each_shard,
         )
     else:
         # Each core decodes and then encodes: none waits for another, and frames never leave the process.
-        outcomes = shards.map_batches(_on_one_core, fn_args=[store, precision], num_cpus=1, **each_shard)
+        outcomes = shards.map_batches(_on_one_core, fn_args=[store, precision], **task)
     try:
-        for batch in outcomes.iter_batches(prefetch_batches=0, **each_shard):
+        for batch in outcomes.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
             yield from zip(batch["key"].to_pylist(), batch["error"].to_pylist(), strict=True)
     except ray.exceptions.RayError as error:
         raise UserError(f"extraction failed: {str(error).strip().splitlines()[-1]}") from error

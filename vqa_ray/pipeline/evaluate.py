@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from vqa_ray.devices import local_device
 from vqa_ray.errors import UserError
 from vqa_ray.evaluation.scores import evaluate
@@ -27,7 +30,11 @@ def evaluate_model(reference: str, overrides: Sequence[str], workspace: Workspac
             raise UserError(f"{key} was fixed in training; evaluate can change {', '.join(OPEN_KEYS)}")
     bundle.model.to(local_device(job.device != "cpu"))
 
-    dataset = Dataset.read(job, workspace, splits=("val", "test"))
+    other_data = job.data.annotations != bundle.job.data.annotations
+    dataset = Dataset.read(job, workspace, "test" if other_data else None, held_out=True)
+    # The files that picked its best epoch can only ever be its validation split.
+    picked = pc.is_in(dataset.examples["media_key"], pa.array(bundle.media_keys("val"), pa.string()))
+    dataset = dataset.with_splits(pc.if_else(picked, "val", dataset.examples["split"]))
     dataset = dataset.without(among("media_key", bundle.media_keys("train")), "seen_in_training")
     dataset.check_losses(job.data.max_lost_share)
     with Cluster(job.device) as cluster:

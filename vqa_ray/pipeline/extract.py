@@ -1,9 +1,9 @@
 """Encodes what the feature store lacks."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
-from vqa_ray.config import Job, Precision
+from vqa_ray.config import Job, Precision, Split
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.store import FeatureStore, stores_of
 from vqa_ray.features.stream import Streams, pin_streams
@@ -45,8 +45,9 @@ def account(dataset: Dataset, encoded: Mapping[str, set[str]]) -> dict[str, Any]
     for column in encoded.keys() - {"media"}:
         reused = set(dataset.examples[f"{column}_key"].to_pylist()) - encoded[column]
         result[f"{column}_features"] = {"encoded": len(encoded[column]), "reused": len(reused)}
-    splits = {split: len(dataset.split(split)) for split in ("train", "val", "test")}
-    return result | {"examples": splits | dataset.left_out, "failures": dataset.listed_failures}
+    counts: dict[str, int] = {split: len(dataset.split(split)) for split in get_args(Split)}
+    counts |= {"without_features": dataset.lost.total(), **dataset.left_out}
+    return result | {"examples": counts, "failures": dataset.listed_failures}
 
 
 def _encode(

@@ -63,13 +63,14 @@ def _judge(
     gpu = job.device != "cpu"
     try:
         challenger = load_bundle(registry, version, gpu)
-        predictor, (example,) = Predictor(challenger), dataset.split("val").slice(0, 1).to_pylist()
-        predictor([predictor.decode(read_media(Path(example["path"])), example["question"])])
-        if not champion:
-            return Verdict(True, "there was no champion")
-        return contest(challenger, load_bundle(registry, champion, gpu), dataset, workspace, with_features)
+        (example,) = dataset.split("val").slice(0, 1).to_pylist()
+        Predictor(challenger)(read_media(Path(example["path"])), example["question"])
+        holder = load_bundle(registry, champion, gpu) if champion else None
     except UserError as error:
         return Verdict(False, str(error))
+    if not holder:
+        return Verdict(True, "there was no champion")
+    return contest(challenger, holder, dataset, workspace, with_features)
 
 
 def _promotion_lock(version: Version, workspace: Workspace) -> FileLock:

@@ -13,8 +13,6 @@ from vqa_ray.tracking.registry import Registry
 from vqa_ray.training.predictor import Predictor, check_question
 from vqa_ray.workspace import Workspace, whole_file
 
-BATCH_FRAMES = 32
-
 
 def predict_files(
     reference: str, paths: Sequence[Path], question: str | None, workspace: Workspace, out: Path | None = None
@@ -30,19 +28,13 @@ def predict_files(
     check_question(bundle, question)
 
     predictions, failures = [], []
-    size = max(1, BATCH_FRAMES // bundle.job.features.frames)
     with stage("predict", len(files)) as bar:
         predictor = Predictor(bundle)
-        for start in range(0, len(files), size):
-            decoded = {}
-            for file in files[start : start + size]:
-                try:
-                    decoded[str(file)] = predictor.decode(read_media(file), question)
-                except MediaError as error:
-                    failures.append({"media": str(file), "reason": str(error)})
-            if decoded:
-                outputs = predictor(list(decoded.values()))
-                predictions += [{"media": media} | output for media, output in zip(decoded, outputs, strict=True)]
+        for file in files:
+            try:
+                predictions.append({"media": str(file)} | predictor(read_media(file), question))
+            except MediaError as error:
+                failures.append({"media": str(file), "reason": str(error)})
             bar.show(len(predictions) + len(failures))
 
     result = {"model": str(version), "predictions": predictions, "failures": failures}

@@ -19,7 +19,7 @@ from vqa_ray.pipeline.extract import account, extract
 from vqa_ray.pipeline.models import challenge
 from vqa_ray.pipeline.run_folder import RunFolder, claim
 from vqa_ray.tasks import task_class
-from vqa_ray.tracking.registry import is_registered
+from vqa_ray.tracking.registry import Registry, is_registered
 from vqa_ray.tracking.runs import Run, open_run
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.training.state import BEST, read_progress
@@ -38,7 +38,8 @@ def run_job(job: Job, workspace: Workspace, force: bool = False, cluster: Cluste
         result = folder.result()
         if result and not force and is_registered(workspace, result["run_id"]):
             dataset = dataset.without_media({entry["media"]: entry["reason"] for entry in result["failures"]})
-            return result | account(dataset, {column: set() for column in streams}) | {"finished_earlier": True}
+            result |= account(dataset, {column: set() for column in streams})
+            return result | {"champion": _champion(job, workspace), "finished_earlier": True}
         if result or force:
             folder.clear()
 
@@ -59,7 +60,12 @@ def run_job(job: Job, workspace: Workspace, force: bool = False, cluster: Cluste
             result |= {"promotion": challenge(job, version, dataset, workspace, cluster)}
             run.log_result(result)
         folder.finish(result)
-    return result | {"finished_earlier": False}
+    return result | {"champion": _champion(job, workspace), "finished_earlier": False}
+
+
+def _champion(job: Job, workspace: Workspace) -> str | None:
+    champion = Registry(workspace).champion(job.name)
+    return str(champion) if champion else None
 
 
 def _check(job: Job, dataset: Dataset) -> None:

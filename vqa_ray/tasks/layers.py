@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from vqa_ray.config import Transformer
-from vqa_ray.tasks.packing import Packing
+from vqa_ray.tasks.packing import Packing, Rows
 
 KeyValues = tuple[Tensor, Tensor]
 
@@ -59,21 +59,22 @@ class Layer(nn.Module):
         queries, keys, values = map(self._heads, qkv.chunk(3, -1))
         attended = attend(queries, keys, values, packing.visible)
         tokens = tokens + self.dropout(self.self_out(packing.by_fit.pack(attended)))
+        return self._read_media(tokens, packing.by_media, memory)
 
-        queries = packing.by_media.spread(self.cross_query(self.cross_norm(tokens)))
-        attended = attend(self._heads(queries), *memory)
-        tokens = tokens + self.dropout(self.cross_out(packing.by_media.pack(attended)))
-        return tokens + self.dropout(self.feed_forward(tokens))
-
-    def step(self, token: Tensor, past: KeyValues | None, memory: KeyValues) -> tuple[Tensor, KeyValues]:
-        """The next hidden state of each text's newest `token` [texts, 1, width], and the grown cache."""
-        query, keys, values = map(self._heads, self.self_qkv(self.self_norm(token)).chunk(3, -1))
+    def step(
+        self, token: Tensor, by_media: Rows, past: KeyValues | None, memory: KeyValues
+    ) -> tuple[Tensor, KeyValues]:
+        """The next hidden state of each text's newest `token` [texts, width], and the grown cache."""
+        query, keys, values = map(self._heads, self.self_qkv(self.self_norm(token))[:, None].chunk(3, -1))
         if past:
             keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
-        token = token + self.self_out(attend(query, keys, values))
-        query = self._heads(self.cross_query(self.cross_norm(token)))
-        token = token + self.cross_out(attend(query, *memory))
-        return token + self.feed_forward(token), (keys, values)
+        token = token + self.self_out(attend(query, keys, values)[:, 0])
+        return self._read_media(token, by_media, memory), (keys, values)
+
+    def _read_media(self, tokens: Tensor, by_media: Rows, memory: KeyValues) -> Tensor:
+        queries = self._heads(by_media.spread(self.cross_query(self.cross_norm(tokens))))
+        tokens = tokens + self.dropout(self.cross_out(by_media.pack(attend(queries, *memory))))
+        return tokens + self.dropout(self.feed_forward(tokens))
 
     def _heads(self, rows: Tensor) -> Tensor:
         return rows.unflatten(2, (self.heads, -1)).transpose(1, 2)

@@ -24,7 +24,7 @@ class BundleModel:
     def predict(self, rows: Any, params: Any = None) -> list[dict[str, Any]]:
         """A prediction for each of `rows`: a DataFrame or a list of dicts, with `media` bytes and any `question`."""
         records = rows if isinstance(rows, list) else rows.to_dict("records")
-        return [self.predictor([self.predictor.decode(row["media"], row.get("question"))])[0] for row in records]
+        return [self.predictor(row["media"], row.get("question")) for row in records]
 
 
 def _load_pyfunc(path: str) -> BundleModel:

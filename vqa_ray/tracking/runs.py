@@ -57,7 +57,7 @@ def open_run(workspace: Workspace, job: Job, attempt: str, facts: Mapping[str, A
     with mlflow_errors():
         client = connect(workspace)
         if not client.get_experiment_by_name(job.name):
-            artifacts = (workspace.root / "artifacts").as_uri() if local_database(workspace) else None
+            artifacts = workspace.artifacts.as_uri() if local_database(workspace) else None
             with _unless_it_exists():
                 client.create_experiment(job.name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
         experiment = client.get_experiment_by_name(job.name).experiment_id

@@ -56,8 +56,7 @@ def fit(
         if not math.isfinite(epoch["train_loss"]):
             raise UserError(f"training diverged in epoch {done + 1}; lower train.learning_rate")
         state.history.append(epoch | validate(state.average))
-        merits = [-e["val_loss"] if job.train.monitor == "loss" else e[f"val_{task.headline}"] for e in state.history]
-        if merits[-1] >= max(merits):
+        if _merit(job, task, state.history[-1]) > _merit(job, task, state.history[state.best_epoch - 1]) or not done:
             state.best_epoch, state.best = done + 1, deepcopy(state.average.state_dict())
         report(state)
     return state
@@ -84,6 +83,11 @@ def step(state: State, learning_rate: float, average_weight: float) -> None:
     state.optimizer.zero_grad()
     with torch.no_grad():
         torch._foreach_lerp_([*state.average.parameters()], [*weights], average_weight)
+
+
+def _merit(job: Job, task: Task, epoch: Epoch) -> tuple[float, float]:
+    """Higher is better. The loss breaks ties between scores."""
+    return epoch[f"val_{task.headline}"] if job.train.monitor == "score" else 0, -epoch["val_loss"]
 
 
 def _train_epoch(

@@ -27,7 +27,10 @@ class Predictor:
         content = {"media": media, "question": " ".join((question or "").split()).encode()}
         return {column: stream.decode(content[column]) for column, stream in self.bundle.streams.items()}
 
-    def __call__(self, examples: Sequence[Inputs]) -> list[Prediction]:
+    def __call__(self, media: bytes, question: str | None = None) -> Prediction:
+        return self.predict([self.decode(media, question)])[0]
+
+    def predict(self, examples: Sequence[Inputs]) -> list[Prediction]:
         features = {}
         for column, encoder in self.encoders.items():
             tokens = encoder([inputs[column] for inputs in examples])

@@ -17,7 +17,7 @@ class SmoothedCrossEntropy(torch.autograd.Function):
         return -(1 - smoothing) * right - smoothing * log_probabilities.sum() / logits.shape[1]
 
     @staticmethod
-    def backward(context: Any, scale: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(context: Any, scale: Tensor) -> tuple[Tensor, None, None]:
         log_probabilities, targets, smoothing = context.saved
         del context.saved  # It is overwritten here, so a second backward pass must fail.
         gradient = log_probabilities.exp_().sub_(smoothing / log_probabilities.shape[1])

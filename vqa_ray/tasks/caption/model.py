@@ -8,7 +8,7 @@ from torch.nn.functional import linear
 
 from vqa_ray.tasks.caption.settings import CaptionSettings
 from vqa_ray.tasks.layers import KeyValues, Layer, Memory
-from vqa_ray.tasks.packing import Packing
+from vqa_ray.tasks.packing import Packing, Rows
 
 
 class Captioner(nn.Module):
@@ -35,15 +35,17 @@ class Captioner(nn.Module):
             hidden = layer(hidden, packing, memory)
         return self.logits(hidden)
 
-    def step(self, words: Tensor, cache: list[KeyValues], memory: list[KeyValues]) -> tuple[Tensor, list[KeyValues]]:
+    def step(
+        self, words: Tensor, by_clip: Rows, cache: list[KeyValues], memory: list[KeyValues]
+    ) -> tuple[Tensor, list[KeyValues]]:
         """Logits [captions, vocabulary] after `words` [captions], given the `cache` of the words before."""
         position = cache[0][0].shape[2] if cache else 0
-        hidden = self.embed(words, torch.full_like(words, position))[:, None]
+        hidden = self.embed(words, torch.full_like(words, position))
         grown = []
         for index, layer in enumerate(self.layers):
-            hidden, past = layer.step(hidden, cache[index] if cache else None, memory[index])
+            hidden, past = layer.step(hidden, by_clip, cache[index] if cache else None, memory[index])
             grown.append(past)
-        return self.logits(hidden[:, 0]), grown
+        return self.logits(hidden), grown
 
     def embed(self, words: Tensor, positions: Tensor) -> Tensor:
         return torch.embedding(self.words, words) + torch.embedding(self.positions, positions)

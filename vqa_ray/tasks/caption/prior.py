@@ -12,7 +12,7 @@ SAMPLE_CLIPS = 500
 SHORTLIST = 12
 
 
-def consensus_caption(references: Sequence[Sequence[str]]) -> str:
+def best_constant_caption(references: Sequence[Sequence[str]]) -> str:
     """The training caption with the highest CIDEr over the training clips."""
     sample = [references[row] for row in np.random.default_rng(0).permutation(len(references))[:SAMPLE_CLIPS]]
     scorer = CaptionScorer(sample)

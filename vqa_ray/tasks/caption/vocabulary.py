@@ -1,8 +1,11 @@
 """The words that a caption model reads and writes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
+import numpy as np
+from numpy.typing import NDArray
 from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
 from tokenizers.pre_tokenizers import WhitespaceSplit
@@ -38,5 +41,16 @@ def fit_tokenizer(captions: Iterable[str], settings: Vocabulary) -> Tokenizer:
     return tokenizer
 
 
-def encode(tokenizer: Tokenizer, captions: Iterable[str]) -> list[list[int]]:
-    return [encoding.ids for encoding in tokenizer.encode_batch_fast([" ".join(words(c)) for c in captions])]
+def encode(tokenizer: Tokenizer, captions: Iterable[str]) -> Iterator[list[int]]:
+    texts = (" ".join(words(caption)) for caption in captions)
+    while chunk := list(islice(texts, 10_000)):  # An encoding takes a kilobyte, and a data set has millions.
+        yield from (encoding.ids for encoding in tokenizer.encode_batch_fast(chunk))
+
+
+def word_rarity(tokenizer: Tokenizer, references: Sequence[Sequence[str]]) -> NDArray[np.float32]:
+    """Each word's inverse document frequency, where a document is one clip's captions."""
+    captions = encode(tokenizer, chain.from_iterable(references))
+    clips = np.zeros(tokenizer.get_vocab_size())
+    for clip in references:
+        clips[list(set(chain.from_iterable(islice(captions, len(clip)))))] += 1
+    return np.log(len(references) / np.maximum(clips, 1)).astype(np.float32)
