@@ -12,6 +12,8 @@ Result = dict[str, Any]
 LISTED_FAILURES = 10
 
 console = Console(markup=False, highlight=False, emoji=False)
+if not console.is_terminal:  # A log has no right edge.
+    console.width = 200
 
 
 def features(result: Result) -> None:
@@ -26,7 +28,7 @@ def scores(result: Result) -> None:
     features(result)
     *_, last = splits = result["metrics"]
     _table(
-        ["", *splits, f"{last} 95% interval", "prior", "shuffled media"],
+        ["", *splits, "95% interval", "prior", "shuffled media"],
         (
             [
                 name,
@@ -111,9 +113,11 @@ def _line(text: str) -> None:
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(*header, box=box.SIMPLE_HEAD)
+    table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for row in rows:
         table.add_row(*map(_printable, row))
+    for column in table.columns:
+        column.overflow = "fold"
     console.print(table)
 
 

@@ -104,6 +104,13 @@ class Dataset:
                     **{"failures": self.listed_failures} | details,
                 )
 
+    def check_trainable(self, allowed: float) -> None:
+        self.check_losses(allowed)
+        if not len(self.split("train")):
+            raise UserError("data.annotations has no training examples")
+        if not len(self.split("val")):
+            raise UserError("no file falls in the validation split; add data, or raise data.val_share")
+
 
 def among(column: str, values: Collection[str]) -> pc.Expression:
     return pc.field(column).isin(pa.array(list(values), pa.string()))

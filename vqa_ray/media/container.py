@@ -6,7 +6,7 @@ from io import BytesIO
 
 import av
 from av.container import InputContainer
-from av.stream import Disposition
+from av.stream import Discard, Disposition
 from av.video.stream import VideoStream
 
 from vqa_ray.errors import MediaError
@@ -27,6 +27,10 @@ def open_video(content: bytes) -> Iterator[tuple[VideoStream, list[av.Packet]]]:
         if not streams:
             raise MediaError("the file has no video stream")
         stream = max(streams, key=lambda s: s.width * s.height)
+        # Matroska declares only the longest stream's duration, so there the other streams' ends count too.
+        for other in container.streams:
+            if other is not stream and not container.format.name.startswith("matroska"):
+                other.discard = Discard.all
         packets = [packet for packet in container.demux() if packet.size]
         own = [packet for packet in packets if packet.stream_index == stream.index]
         if not own:
@@ -38,15 +42,12 @@ def open_video(content: bytes) -> Iterator[tuple[VideoStream, list[av.Packet]]]:
 
 def _ends_early(container: InputContainer, stream: VideoStream, packets: list[av.Packet]) -> bool:
     """Whether the packets stop well before the end that the header declares."""
-    if container.format.name == "avi":  # FFmpeg shortens a cut AVI's duration, but not its frame count.
-        declared = float(stream.frames * (stream.time_base or 0))
-    elif container.format.name.startswith(("mov", "matroska")):
-        declared = (container.duration or 0) / av.time_base
-    else:
-        return False
-    ticks: dict[int, int] = {}
-    for packet in packets:
-        end = (packet.pts or packet.dts or 0) + (packet.duration or 0)
-        ticks[packet.stream_index] = max(end, ticks.get(packet.stream_index, 0))
-    seconds = max(float(end * (container.streams[index].time_base or 0)) for index, end in ticks.items())
-    return seconds < 0.95 * declared - 1
+    tick = stream.time_base or 0
+    declared = {
+        "avi": stream.frames * tick,  # FFmpeg shortens a cut AVI's duration, but not its frame count.
+        "mov": (stream.duration or 0) * tick,
+        "matroska": (container.duration or 0) / av.time_base,
+    }.get(container.format.name.partition(",")[0], 0)
+    # From the back, where a whole file answers at once.
+    ends = (((p.pts or p.dts or 0) + (p.duration or 0)) * (p.time_base or 0) for p in reversed(packets))
+    return not any(end >= 0.95 * declared - 1 for end in ends)

@@ -1,5 +1,6 @@
 """Runs decoding and encoding on Ray Data."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from math import ceil
@@ -34,7 +35,8 @@ def encode(
     rows = [{"key": key, "source": source} for key, source in sources.items()]
     size = _shard_size(store.stream, len(rows), hardware.gpus if hardware.gpu else hardware.cpus)
     shards = ray.data.from_arrow([pa.Table.from_pylist(rows[at : at + size]) for at in range(0, len(rows), size)])
-    # Ray would retry a file that crashes the decoder for ever.
+    # Ray would retry a file that crashes the decoder for ever, and has only this deprecated way to say otherwise.
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
     task = {"batch_size": None, "batch_format": "pyarrow", "num_cpus": 1, "max_retries": MAX_RETRIES}
     if hardware.gpu:
         outcomes = shards.map_batches(decode_shard, fn_args=[store.stream], **task).map_batches(
