@@ -16,7 +16,7 @@ model:
 train:
   epochs: 8
   batch_size: 128
-  group_size: 4
+  group_size: 5
   learning_rate: 0.004
   weight_decay: 0.2
   # On a few dozen validation clips, the loss picks an epoch more reliably than CIDEr.

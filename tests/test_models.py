@@ -10,6 +10,7 @@ from vqa_ray.tasks.caption.generation import generate, sampler
 from vqa_ray.tasks.caption.settings import Decode
 from vqa_ray.tasks.caption.task import CaptionTask
 from vqa_ray.tasks.caption.vocabulary import END, START, UNKNOWN, encode
+from vqa_ray.tasks.layers import Dropout
 from vqa_ray.tasks.packing import Packing
 from vqa_ray.tasks.task import predict
 from vqa_ray.tasks.vqa.task import VqaTask
@@ -132,3 +133,12 @@ def test_no_caption_depends_on_its_batch(toys, device):
     _, task, _, features, model, _ = captioner(toys, 0, device)
     alone = [predict(task, model, {"media": features.take(np.array([row]))})[0] for row in range(10)]
     assert predict(task, model, {"media": features}) == alone
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+def test_dropout_drops_its_share_of_every_column_and_keeps_the_mean(share):
+    torch.manual_seed(0)
+    dropped = Dropout(share)(torch.ones(20_000, 8))
+    torch.testing.assert_close((dropped == 0).float().mean(0), torch.full((8,), share), atol=0.015, rtol=0)
+    assert dropped.max() == pytest.approx(1 / (1 - share))
+    assert Dropout(share).eval()(torch.ones(3, 3)).min() == 1

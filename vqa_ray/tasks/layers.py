@@ -10,12 +10,23 @@ from vqa_ray.tasks.packing import Packing, Rows
 KeyValues = tuple[Tensor, Tensor]
 
 
+class Dropout(nn.Dropout):
+    """On the CPU, four masks from each 64-bit draw: torch draws for every value, on one thread."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if values.is_cuda or not self.training or not self.p:
+            return super().forward(values)
+        bits = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        kept = bits.view(torch.int16)[: values.numel()].view(values.shape) >= int(self.p * 2**16) - 2**15
+        return values * kept / (1 - self.p)
+
+
 class Memory(nn.Module):
     """Frozen features, brought to the model's width and told their place in the frame and the clip."""
 
     def __init__(self, settings: Transformer, tokens: int, feature_width: int) -> None:
         super().__init__()
-        self.dropout = nn.Dropout(settings.feature_dropout)
+        self.dropout = Dropout(settings.feature_dropout)
         self.norm = nn.LayerNorm(feature_width, elementwise_affine=False)
         self.project = nn.Linear(feature_width, settings.width) if feature_width != settings.width else nn.Identity()
         self.positions = nn.Parameter(0.02 * torch.randn(tokens, settings.width))
@@ -45,7 +56,7 @@ class Layer(nn.Module):
             nn.GELU(),
             nn.Linear(settings.feed_forward, width),
         )
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
 
     def project_memory(self, memory: Tensor) -> KeyValues:
         """Keys and values [files, heads, tokens, head width] for `memory` [files, tokens, width]."""

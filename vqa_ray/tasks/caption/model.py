@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from vqa_ray.tasks.caption.settings import CaptionSettings
-from vqa_ray.tasks.layers import KeyValues, Layer, Memory
+from vqa_ray.tasks.layers import Dropout, KeyValues, Layer, Memory
 from vqa_ray.tasks.packing import Packing, Rows
 
 
@@ -18,7 +18,7 @@ class Captioner(nn.Module):
         self.memory = Memory(settings, tokens, feature_width)
         self.words = nn.Parameter(torch.randn(vocabulary, width) * width**-0.5)
         self.positions = nn.Parameter(torch.randn(settings.max_words + 1, width) * width**-0.5)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.layers = cast(list[Layer], nn.ModuleList(Layer(settings) for _ in range(settings.layers)))
         self.norm = nn.LayerNorm(width)
         self.bias = nn.Parameter(torch.zeros(vocabulary))

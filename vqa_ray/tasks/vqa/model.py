@@ -5,7 +5,7 @@ from typing import cast
 from torch import Tensor, nn
 
 from vqa_ray.config import Transformer
-from vqa_ray.tasks.layers import Layer, Memory
+from vqa_ray.tasks.layers import Dropout, Layer, Memory
 from vqa_ray.tasks.packing import Packing
 
 
@@ -16,11 +16,11 @@ class Answerer(nn.Module):
         self.question = nn.Sequential(
             nn.LayerNorm(question_width),
             nn.Linear(question_width, settings.width),
-            nn.Dropout(settings.dropout),
+            Dropout(settings.dropout),
         )
         self.layers = cast(list[Layer], nn.ModuleList(Layer(settings) for _ in range(settings.layers)))
         self.classify = nn.Sequential(
-            nn.LayerNorm(settings.width), nn.Dropout(settings.dropout), nn.Linear(settings.width, answers)
+            nn.LayerNorm(settings.width), Dropout(settings.dropout), nn.Linear(settings.width, answers)
         )
 
     def forward(self, images: Tensor, questions: Tensor, packing: Packing) -> Tensor:
