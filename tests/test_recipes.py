@@ -1,8 +1,10 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from vqa_ray.config import dotted
 from vqa_ray.errors import UserError
 from vqa_ray.recipes import load_job
 from vqa_ray.workspace import Workspace
@@ -62,3 +64,9 @@ def test_a_workspace_that_ray_would_delete_is_refused():
 def test_the_command_line_loads_no_heavy_library_to_parse():
     script = "import sys, vqa_ray.cli; print(*{'torch', 'ray', 'mlflow', 'numpy'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+@pytest.mark.parametrize("name", ["caption", "vqa"])
+def test_the_manual_lists_every_key(name):
+    manual = (Path(__file__).parents[1] / "docs" / "jobs.md").read_text()
+    assert [key for key in dotted(load_job(name, DATA).model_dump()) if f"`{key}`" not in manual] == []

@@ -185,4 +185,5 @@ def serve(
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="vqa-ray")

@@ -36,9 +36,9 @@ def parse_job(tree: dict[str, Any], overrides: Sequence[str] = ()) -> Job:
         if not equals:
             raise UserError(f"{override} is not an override; write KEY=VALUE")
         tree = _with(tree, key.split("."), value)  # As text: the schema knows which values are numbers.
-    task = str(tree.get("task"))
+    task = str(tree.get("task") or "")
     if task not in TASKS:
-        raise UserError(f"task: {nearest(task, TASKS)}")
+        raise UserError(f"task: {task!r} is not a task; {nearest(task, TASKS)}")
     try:
         return TASKS[task].job.model_validate({"data": {}} | tree)
     except ValidationError as error:
