@@ -11,6 +11,8 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 BIN = Path(sys.executable).parent
 
 
@@ -49,6 +51,18 @@ def wait_for(condition, process, seconds=300):
         assert process.poll() is None, "the process ended first"
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
+
+
+def listeners(process):
+    """The addresses on which the process and its descendants listen."""
+    addresses = set()
+    with suppress(psutil.NoSuchProcess):
+        for member in [parent := psutil.Process(process.pid), *parent.children(recursive=True)]:
+            with suppress(psutil.Error):
+                addresses |= {
+                    c.laddr.ip.removeprefix("::ffff:") for c in member.net_connections() if c.status == "LISTEN"
+                }
+    return addresses
 
 
 def free_port():

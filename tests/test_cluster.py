@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import requests
 
-from tests.commands import background, cli, command, free_port, kill, listening, wait_for
+from tests.commands import background, cli, command, free_port, kill, listeners, listening, wait_for
 from tests.toys import encode_here
 from vqa_ray.datasets.shapes import draw_images
 from vqa_ray.features.dataset import Dataset
@@ -117,6 +117,7 @@ def test_serve_predict_and_pyfunc_agree(trained, toys, tmp_path):
             assert post("caption", clip).json() == {"caption": caption, "model": "caption/1"}
         for image, answer in zip(images, answers, strict=True):
             assert post("vqa", image, question=QUESTION).json() == {"answer": answer, "model": "vqa/1"}
+        assert listeners(server) == {"127.0.0.1"}
         server.send_signal(signal.SIGTERM)
         assert server.wait(60) == 0
     assert not listening(port)
@@ -131,6 +132,7 @@ def test_extraction_killed_halfway_resumes_with_nothing_lost_or_doubled(toys, wo
 
     with background(command(workspace, *arguments)) as process:
         wait_for(lambda: len(store.stored_keys()) >= 100, process)
+        assert listeners(process) == {"127.0.0.1"}
         kill(process)
     before = len(store.stored_keys())
     assert before < 400

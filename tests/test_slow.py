@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from tests.commands import BIN, background, cli, command, free_port, kill, ray_head, wait_for
+from tests.commands import BIN, background, cli, command, free_port, kill, listeners, ray_head, wait_for
 from vqa_ray.tracking.client import connect
 
 pytestmark = pytest.mark.slow
@@ -24,7 +24,15 @@ def test_the_demo_beats_its_controls(workspace):
 
 
 def test_an_interrupted_run_resumes_and_ends_as_an_unbroken_one(toys, workspace):
-    arguments = ["run", "vqa", *toys.overrides("vqa"), "train.epochs=60", "train.patience=60", "model.dropout=0.1"]
+    arguments = [
+        "run",
+        "vqa",
+        *toys.overrides("vqa"),
+        "train.epochs=60",
+        "train.patience=60",
+        "train.workers=2",
+        "model.dropout=0.1",
+    ]
 
     def epochs():
         try:
@@ -34,6 +42,7 @@ def test_an_interrupted_run_resumes_and_ends_as_an_unbroken_one(toys, workspace)
 
     with background(command(workspace, *arguments)) as process:
         wait_for(lambda: epochs() >= 3, process)
+        assert listeners(process) == {"127.0.0.1"}
         assert "another process" in cli(workspace, *arguments, status=1)[0]["error"]
         kill(process)
     done = epochs()
@@ -49,7 +58,7 @@ def test_an_interrupted_run_resumes_and_ends_as_an_unbroken_one(toys, workspace)
     assert len(client.search_runs([client.get_experiment_by_name("vqa").experiment_id])) == 2
     ours, theirs = (client.get_metric_history(result["run_id"], "val_loss") for result in (resumed, unbroken))
     assert {point.step: point.value for point in ours} == {point.step: point.value for point in theirs}
-    assert len(ours) <= 62
+    assert len(ours) == 60
 
 
 def test_a_submitted_job_trains_and_the_config_file_serves_it(toys, workspace, tmp_path):

@@ -36,7 +36,7 @@ def run_stages(
 
         task = task_class(job).fit(job, dataset.split("train"))
         stores = stores_of(streams, workspace)
-        checkpoint = train(job, task, dataset, stores, cluster, folder.checkpoints, run.log_metrics)
+        checkpoint = train(job, task, dataset, stores, cluster, folder.checkpoints, run.log_curves)
         shapes, best_epoch, history = read_progress(checkpoint)
         model = task.build_model(shapes)
         model.load_state_dict(load_file(checkpoint / BEST))

@@ -17,6 +17,7 @@ from vqa_ray.errors import UserError
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.pipeline.cluster import Cluster, silence
+from vqa_ray.pipeline.rendezvous import ConfinedTorchConfig
 from vqa_ray.pipeline.worker import Assignment, work
 from vqa_ray.progress import stage
 from vqa_ray.tasks.task import Task
@@ -30,7 +31,7 @@ def train(
     stores: Mapping[str, FeatureStore],
     cluster: Cluster,
     folder: Path,
-    log_epoch: Callable[[Epoch, int], None],
+    log_curves: Callable[[list[Epoch]], None],
 ) -> Path:
     """Trains, from the newest checkpoint in `folder` if there is one. Returns the last checkpoint."""
     silence("ray.train")
@@ -42,6 +43,7 @@ def train(
     trainer = TorchTrainer(
         work,
         train_loop_config={"assignment": assignment},
+        torch_config=ConfinedTorchConfig(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=job.train.workers, use_gpu=cluster.hardware.gpu, resources_per_worker=resources
         ),
@@ -62,13 +64,14 @@ def train(
             if isinstance(item, float):
                 bar.show(item)
             else:
-                log_epoch(item[-1], len(item))
+                log_curves(item)
                 bar.show(len(item), f"{headline} {item[-1][headline]:.3f}")
         try:
             checkpoint = Path(fitting.result().checkpoint.path)
         except ray.train.TrainingFailedError as error:
             raise UserError(f"training failed; the same command resumes it. {error}") from error
         _, best, history = read_progress(checkpoint)
+        log_curves(history)
         bar.show(len(history), f"kept epoch {best}, {headline} {history[best - 1][headline]:.3f}", len(history))
     return checkpoint
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import ray
 from pydantic import PositiveInt
 from ray import serve
+from ray.serve._private import replica
 
 from vqa_ray.config import Section
 from vqa_ray.errors import UserError
@@ -39,6 +40,7 @@ class Endpoints:
         from vqa_ray.serving.api import Served, build_api
         from vqa_ray.training.predictor import Predictor
 
+        _confine_replica()
         torch.set_num_threads(threads)
         registry, gpu = Registry(workspace), bool(ray.get_gpu_ids())
         models = {task: Served(str(v), Predictor(load_bundle(registry, v, gpu))) for task, v in versions.items()}
@@ -46,6 +48,13 @@ class Endpoints:
 
     def __serve_build_asgi_app__(self) -> "FastAPI":
         return self.api
+
+
+def _confine_replica() -> None:
+    """A replica opens a gRPC port on every interface, even when Ray itself is on loopback."""
+    if ray.util.get_node_ip_address() == "127.0.0.1":
+        listen = replica.add_port_to_grpc_server
+        replica.add_port_to_grpc_server = lambda server, address: listen(server, "127.0.0.1:0")
 
 
 def build(settings: Settings) -> serve.Application:

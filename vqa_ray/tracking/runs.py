@@ -1,7 +1,7 @@
 """One MLflow run: a job's parameters, curves, scores and bundle."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,16 +25,17 @@ class Run:
     id: str
     name: str
 
-    def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
-        now = int(time.time() * 1000)
-        self.client.log_batch(self.id, [Metric(name, value, now, step) for name, value in metrics.items()])
+    def log_curves(self, history: Sequence[Mapping[str, float]]) -> None:
+        """Logs the epochs that MLflow lacks. After an interruption, a checkpoint can be ahead of it."""
+        logged = max((point.step for point in self.client.get_metric_history(self.id, "train_loss")), default=0)
+        self._log({epoch: metrics for epoch, metrics in enumerate(history, 1) if epoch > logged})
 
     def log_scores(self, scores: dict[str, Any]) -> None:
         """As `test.cider`, `test.cider.low`, `test.prior.cider` and so on."""
         metrics = dotted(scores["metrics"]) | dotted(scores["controls_by_split"])
         for name, (low, high) in dotted(scores["intervals"]).items():
             metrics |= {f"{name}.low": low, f"{name}.high": high}
-        self.log_metrics(metrics)
+        self._log({0: metrics})
 
     def log_result(self, result: dict[str, Any]) -> None:
         self.client.log_dict(self.id, result, "result.json")
@@ -49,6 +50,11 @@ class Run:
             self.client.create_registered_model(self.name)
         source = f"{self.client.get_run(self.id).info.artifact_uri}/model"
         return Version.of(self.client.create_model_version(self.name, source, self.id, dict(tags)))
+
+    def _log(self, steps: Mapping[int, Mapping[str, float]]) -> None:
+        now = int(time.time() * 1000)
+        points = [Metric(name, value, now, step) for step, metrics in steps.items() for name, value in metrics.items()]
+        self.client.log_batch(self.id, points)
 
 
 @contextmanager
