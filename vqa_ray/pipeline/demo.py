@@ -28,7 +28,7 @@ SMALL = [
     "model.dropout=0",
     "model.feature_dropout=0.1",
     "train.batch_size=32",
-    "train.epochs=15",
+    "train.epochs=12",
     "train.learning_rate=0.002",
 ]
 
@@ -42,6 +42,7 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
             f"data.annotations={clips}",
             f"data.media={clips}",
             "features.frames=3",
+            "decode.method=greedy",
         ],
         "vqa": [
             "data.format=daquar",
