@@ -131,8 +131,9 @@ def test_extraction_killed_halfway_resumes_with_nothing_lost_or_doubled(toys, wo
     store = stores_of(streams, workspace)["media"]
 
     with background(command(workspace, *arguments)) as process:
-        wait_for(lambda: len(store.stored_keys()) >= 100, process)
+        wait_for(store.stored_keys, process)
         assert listeners(process) == {"127.0.0.1"}
+        wait_for(lambda: len(store.stored_keys()) >= 100, process)
         kill(process)
     before = len(store.stored_keys())
     assert before < 400

@@ -27,7 +27,7 @@ class Stage:
         if note is not None:
             self._progress.update(self._bar, note=note)
         # A log cannot redraw a bar, so it gets a line now and then.
-        if not console.is_terminal and time.monotonic() - self._logged > LOG_INTERVAL_S:
+        if not (console.is_terminal or self._progress.finished) and time.monotonic() - self._logged > LOG_INTERVAL_S:
             self._logged = time.monotonic()
             console.print(self._progress)
 
