@@ -111,3 +111,9 @@ def test_a_job_that_loses_too_much_fails_and_says_which(toys, workspace, tmp_pat
     assert {failure["media"] for failure in result["failures"]} == {f"video{number}" for number in range(10)}
     result, _ = cli(workspace, "extract", "caption", *toys.overrides("caption", data), "data.max_lost_share=0.2")
     assert result["features"] == {"encoded": 0, "reused": 62, "failed": 10}
+
+
+def test_a_workers_error_reaches_the_user_as_its_cause(toys, workspace):
+    wrong = toys.root / "bert"
+    result, _ = cli(workspace, "extract", "caption", *toys.overrides("caption"), f"features.encoder={wrong}", status=1)
+    assert result["error"] == f"extraction failed: {wrong} is not an image encoder"

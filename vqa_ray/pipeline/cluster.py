@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import secrets
 import sys
 from functools import cached_property
@@ -82,6 +83,13 @@ def silence(*loggers: str) -> None:
             logging.NullHandler()
         ]
         logger.propagate = False
+
+
+def root_cause(error: Exception | str) -> str:
+    """The line that says what went wrong, out of the tracebacks and advice that Ray wraps it in."""
+    causes = re.findall(r"^(?:\w+\.)*(\w*(?:Error|Exception): .+)", str(error), re.MULTILINE)
+    ours = [cause.removeprefix("UserError: ") for cause in causes if cause.startswith("UserError: ")]
+    return [*ours, *causes, str(error)][0]
 
 
 def _running() -> list[Nodes]:

@@ -14,7 +14,7 @@ from vqa_ray.errors import UserError
 from vqa_ray.features.shards import decode_shard, encode_shard
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.stream import Stream
-from vqa_ray.pipeline.cluster import silence
+from vqa_ray.pipeline.cluster import root_cause, silence
 from vqa_ray.pipeline.hardware import Hardware
 
 # A shard is one task and one Parquet file: all that a lost worker can cost.
@@ -55,7 +55,7 @@ def encode(
         for batch in outcomes.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
             yield from zip(batch["key"].to_pylist(), batch["error"].to_pylist(), strict=True)
     except ray.exceptions.RayError as error:
-        raise UserError(f"extraction failed: {str(error).strip().splitlines()[-1]}") from error
+        raise UserError(f"extraction failed: {root_cause(error)}") from error
 
 
 class GpuEncoder:

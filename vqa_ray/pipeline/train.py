@@ -16,7 +16,7 @@ from vqa_ray.config import Job
 from vqa_ray.errors import UserError
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.store import FeatureStore
-from vqa_ray.pipeline.cluster import Cluster, silence
+from vqa_ray.pipeline.cluster import Cluster, root_cause, silence
 from vqa_ray.pipeline.rendezvous import ConfinedTorchConfig
 from vqa_ray.pipeline.worker import Assignment, work
 from vqa_ray.progress import stage
@@ -69,7 +69,7 @@ def train(
         try:
             checkpoint = Path(fitting.result().checkpoint.path)
         except ray.train.TrainingFailedError as error:
-            raise UserError(f"training failed; the same command resumes it. {error}") from error
+            raise UserError(f"training failed; the same command resumes it: {root_cause(error)}") from error
         _, best, history = read_progress(checkpoint)
         log_curves(history)
         bar.show(len(history), f"kept epoch {best}, {headline} {history[best - 1][headline]:.3f}", len(history))

@@ -11,7 +11,7 @@ from typing import Any
 from ray import serve
 
 from vqa_ray.errors import UserError
-from vqa_ray.pipeline.cluster import Cluster, silence
+from vqa_ray.pipeline.cluster import Cluster, root_cause, silence
 from vqa_ray.serving.app import TOKEN_VARIABLE, Endpoints, choose_versions
 from vqa_ray.workspace import Workspace
 
@@ -44,7 +44,9 @@ def serve_until_stopped(
                 while True:
                     signal.pause()
         except RuntimeError as error:
-            raise UserError(f"Serve did not start: {str(error).strip().splitlines()[-1]}") from error
+            status = serve.status().applications.get(APPLICATION)
+            replica = "".join(failed.message for failed in status.deployments.values()) if status else ""
+            raise UserError(f"Serve did not start: {root_cause(replica or error)}") from error
         finally:
             if not cluster.embedded:  # An embedded Ray takes Serve down with it.
                 serve.shutdown()
