@@ -9,11 +9,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from vqa_ray import __version__, display
+from vqa_ray.display import Result
 from vqa_ray.errors import UserError
 from vqa_ray.recipes import load_job
 from vqa_ray.workspace import Workspace
@@ -33,7 +34,6 @@ Where = Annotated[
     typer.Option("--workspace", envvar="VQA_RAY_WORKSPACE", metavar="FOLDER", help="Holds features, runs and models."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object; progress goes to standard error.")]
-Result = dict[str, Any]
 
 
 @contextmanager

@@ -33,7 +33,7 @@ def build_api(models: Mapping[str, Served], token: str | None = None) -> FastAPI
         try:
             inputs = predictor.decode(file.file.read(), question)
             with computing:
-                (prediction,) = predictor.predict([inputs])
+                prediction = predictor.predict(inputs)
         except UserError as error:
             raise HTTPException(422, str(error)) from error
         return prediction | {"model": version}

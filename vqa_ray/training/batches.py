@@ -1,5 +1,7 @@
 """The order in which an epoch visits its samples."""
 
+from math import ceil
+
 import numpy as np
 
 from vqa_ray.features.table import Indices
@@ -15,8 +17,4 @@ def plan_epoch(media: Indices, batch_size: int, group_size: int, rng: np.random.
     groups = np.cumsum(place_in_file % group_size == 0) - 1
     order = order[np.argsort(rng.permutation(groups[-1] + 1)[groups], kind="stable")]
     # Even batches: a short last one would take a full step on a few samples.
-    return np.array_split(order, steps_per_epoch(len(media), batch_size))
-
-
-def steps_per_epoch(samples: int, batch_size: int) -> int:
-    return -(-samples // batch_size)
+    return np.array_split(order, ceil(len(media) / batch_size))

@@ -17,7 +17,7 @@ from vqa_ray.errors import UserError
 from vqa_ray.features.table import Features, Indices, take
 from vqa_ray.tasks.task import Samples, Task, predict, score
 from vqa_ray.training import ranks
-from vqa_ray.training.batches import plan_epoch, steps_per_epoch
+from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.state import Epoch, State
 
 MAX_GRADIENT_NORM = 1.0
@@ -97,10 +97,10 @@ def _train_epoch(
     # Each epoch has its own seeds, so a resumed run goes on as an unbroken one would.
     torch.manual_seed(np.random.default_rng([job.seed, epoch, ranks.rank() + 1]).integers(2**32))
     rng = np.random.default_rng([job.seed, epoch])
-    steps = steps_per_epoch(len(samples.media), settings.batch_size)
     total = torch.zeros((), device=device_of(replica))
     replica.train()
     batches = plan_epoch(samples.media, settings.batch_size, settings.group_size, rng)
+    steps = len(batches)
     for done, batch in enumerate(batches, epoch * steps):
         total += backward(replica, samples, batch, job.precision)
         warmup = min(1, (done + 1) / max(settings.warmup_epochs * steps, 1))

@@ -1,7 +1,5 @@
 """From raw files and questions to predictions, by the same steps as extraction and evaluation."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS
@@ -28,16 +26,16 @@ class Predictor:
         return {column: stream.decode(content[column]) for column, stream in self.bundle.streams.items()}
 
     def __call__(self, media: bytes, question: str | None = None) -> Prediction:
-        return self.predict([self.decode(media, question)])[0]
+        return self.predict(self.decode(media, question))
 
-    def predict(self, examples: Sequence[Inputs]) -> list[Prediction]:
+    def predict(self, inputs: Inputs) -> Prediction:
         features = {}
         for column, encoder in self.encoders.items():
-            tokens = encoder([inputs[column] for inputs in examples])
-            if not all(np.isfinite(values).all() for values in tokens):
+            (tokens,) = encoder([inputs[column]])
+            if not np.isfinite(tokens).all():
                 raise MediaError("the features overflow float16")
-            features[column] = FeatureTable.of(tokens)
-        return predict(self.bundle.task, self.bundle.model, features)
+            features[column] = FeatureTable.of([tokens])
+        return predict(self.bundle.task, self.bundle.model, features)[0]
 
 
 def check_question(bundle: Bundle, question: str | None) -> None:

@@ -18,6 +18,7 @@ BUCKETS = 2**14
 WIDTH = 64
 BATCH = 128
 EPOCHS = 6
+LEARNING_RATE = 0.03
 STEPS = 100, 4000
 
 
@@ -37,7 +38,7 @@ class QuestionPrior(nn.Module):
         grams, lengths = _grams(questions)
         starts = lengths.cumsum() - lengths
         steps = int(np.clip(ceil(EPOCHS * len(questions) / BATCH), *STEPS))
-        optimizer = torch.optim.Adam(self.parameters(), LR, fused=True)
+        optimizer = torch.optim.Adam(self.parameters(), LEARNING_RATE, fused=True)
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
         for rows in np.resize(np.random.default_rng(0).permutation(len(questions)), (steps, BATCH)):
             logits = self(grams[ranges(starts[rows], lengths[rows])], lengths[rows])
@@ -53,9 +54,6 @@ class QuestionPrior(nn.Module):
     def guess(self, questions: Sequence[str]) -> list[int]:
         batches = (questions[start : start + 4096] for start in range(0, len(questions), 4096))
         return [answer for batch in batches for answer in self(*_grams(batch)).argmax(1).tolist()]
-
-
-LR = 0.03
 
 
 def _grams(questions: Sequence[str]) -> tuple[Indices, Indices]:
