@@ -1,9 +1,16 @@
 """Which device and number format this process computes with."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from vqa_ray.config import Precision
+
+# Not cuDNN's, which compiles for a tenth of a second at each new shape: texts give one in almost every batch.
+ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def local_device(gpu: bool) -> torch.device:
@@ -24,8 +31,10 @@ def uses_bf16(device: torch.device, precision: Precision) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def autocast(device: torch.device, precision: Precision) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(device, precision))
+@contextmanager
+def autocast(device: torch.device, precision: Precision) -> Iterator[None]:
+    with torch.autocast(device.type, torch.bfloat16, uses_bf16(device, precision)), sdpa_kernel(ATTENTION_KERNELS):
+        yield
 
 
 def freeze(model: nn.Module, device: torch.device, precision: Precision) -> None:
