@@ -1,11 +1,11 @@
-# Captions for clips. Give it data:
+# Captions for clips or images. Give it data:
 #   vqa-ray run caption data.format=msrvtt data.annotations=… data.media=…
 task: caption
 features:
-  encoder: facebook/dinov2-small
+  encoder: google/siglip2-base-patch16-224
   frames: 8
   size: 224
-  grid: 2
+  grid: 0
 model:
   width: 192
   heads: 4
@@ -18,7 +18,7 @@ train:
   batch_size: 128
   group_size: 5
   learning_rate: 0.004
-  weight_decay: 0.2
+  weight_decay: 0.6
   # On a few dozen validation clips, the loss picks an epoch more reliably than CIDEr.
   monitor: loss
 decode:

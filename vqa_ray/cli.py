@@ -5,6 +5,7 @@ Commands import what they call, so that `--help` and a wrong key answer before t
 
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -16,7 +17,7 @@ import typer
 from vqa_ray import __version__, display
 from vqa_ray.display import Result
 from vqa_ray.errors import UserError
-from vqa_ray.recipes import load_job
+from vqa_ray.recipes import load_job, parse_labels
 from vqa_ray.workspace import Workspace
 
 app = typer.Typer(
@@ -26,7 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's name (caption, vqa) or a YAML file.")]
+JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's name (caption, vqa, …) or a YAML file.")]
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="name (its champion), name@alias or name/3.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=5.")]
 Where = Annotated[
@@ -109,7 +110,7 @@ def extract(
     """Encode a job's media into the feature store."""
     with reporting(as_json, display.features) as report:
         loaded = load_job(job, overrides or [])
-        from vqa_ray.pipeline.extract import extract_job
+        from vqa_ray.pipeline.run import extract_job
 
         report(extract_job(loaded, Workspace.at(workspace)))
 
@@ -128,9 +129,12 @@ def evaluate(
 @app.command()
 def predict(
     model: Model,
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images, videos or folders of them.")],
+    arguments: Annotated[
+        list[str],
+        typer.Argument(metavar="PATH... [KEY=VALUE]...", help="Images, videos or folders; then, say, decode.n_best=3."),
+    ],
     question: Annotated[str | None, typer.Option(metavar="TEXT", help="What to ask a VQA model.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the result to a new JSON file.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A .parquet, .jsonl, .csv or .json file.")] = None,
     workspace: Where = "workspace",
     as_json: AsJson = False,
 ) -> None:
@@ -138,7 +142,26 @@ def predict(
     with reporting(as_json, display.predictions) as report:
         from vqa_ray.pipeline.predict import predict_files
 
-        report(predict_files(model, paths, question, Workspace.at(workspace), out))
+        overrides = [given for given in arguments if re.match(r"[\w.]+=[^/]*$", given) and not Path(given).exists()]
+        paths = [Path(given) for given in arguments if given not in overrides]
+        report(predict_files(model, paths, Workspace.at(workspace), question, out, overrides))
+
+
+@app.command()
+def score(
+    predictions: Annotated[Path, typer.Argument(help="COCO-style results, or what predict --out wrote.")],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="data.format and data.annotations.")
+    ] = None,
+    workspace: Annotated[str, typer.Option(hidden=True)] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Score any tool's captions against a data set's references."""
+    with reporting(as_json, display.scored) as report:
+        labels = parse_labels(overrides or [])
+        from vqa_ray.evaluation.results import score_results
+
+        report(score_results(predictions, labels))
 
 
 @app.command()

@@ -36,9 +36,12 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
-class Data(Section):
+class Labels(Section):
     format: str
     annotations: Location | dict[Split, Location]
+
+
+class Data(Labels):
     media: Location | dict[Split, Location]
     split_seed: int = 0
     val_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.1
@@ -46,14 +49,28 @@ class Data(Section):
     max_lost_share: Annotated[float, Field(ge=0, le=1)] = 0.05
 
 
+class References(Labels):
+    media: object = None
+    """Unused, and allowed so that a job's `data.*` can be pasted whole."""
+
+
+class Scoring(Section):
+    """What `score` is told."""
+
+    data: References
+
+
 class ImageFeatures(Section):
-    """An image encoder, applied to an image or to a clip's frames."""
+    """An encoder of an image, or of a clip's frames."""
 
     encoder: str = "facebook/dinov2-small"
     frames: Annotated[int, Field(ge=1, le=256)] = 1
+    selection: Literal["uniform", "keyframes", "distinct"] = "uniform"
     size: Annotated[int, Field(ge=16, le=2048)] = 224
     fit: Literal["stretch", "crop"] = "stretch"
+    interpolation: Literal["bicubic", "bilinear"] = "bicubic"
     grid: Annotated[int, Field(ge=0, le=64)] = 2
+    period: PositiveInt = 1
     decoder: Literal["pyav", "decord"] = "pyav"
 
 
@@ -70,6 +87,7 @@ class Transformer(Section):
     heads: PositiveInt = 4
     layers: PositiveInt = 2
     feed_forward: PositiveInt = 1024
+    norm: Literal["pre", "post"] = "pre"
     dropout: Share = 0.1
     feature_dropout: Share = 0.0
     label_smoothing: Share = 0.1
@@ -86,8 +104,11 @@ class Train(Section):
     epochs: PositiveInt = 20
     batch_size: PositiveInt = 128
     group_size: PositiveInt = 4
+    shuffle: bool = True
+    schedule: Literal["cosine", "noam"] = "cosine"
     learning_rate: Annotated[float, Field(gt=0)] = 1e-3
-    warmup_epochs: Annotated[float, Field(ge=0)] = 1.0
+    warmup_epochs: Annotated[float, Field(ge=0)] | None = 1.0
+    warmup_steps: NonNegativeInt = 2000
     weight_decay: Annotated[float, Field(ge=0)] = 0.05
     average_epochs: Annotated[float, Field(ge=0)] = 1.0
     monitor: Literal["score", "loss"] = "score"
@@ -104,12 +125,18 @@ class Job(Section):
     promote: bool = True
     data: Data
     features: ImageFeatures = ImageFeatures()
+    model: Transformer = Transformer()
     train: Train = Train()
 
     @property
     def streams(self) -> dict[str, ImageFeatures | TextFeatures]:
         """What is encoded: a column of the examples, and the encoder that reads it."""
         return {"media": self.features}
+
+    @property
+    def training_references(self) -> int | None:
+        """How many of a training example's references are used, if not all."""
+        return None
 
 
 def dotted(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -18,7 +18,7 @@ if not console.is_terminal:  # A log has no right edge.
 
 def features(result: Result) -> None:
     _line(f"features: {_counts(result['features'])}")
-    _line(f"examples: {_counts({name: count for name, count in result['examples'].items() if count})}")
+    _examples(result)
     _failures(result["failures"])
 
 
@@ -33,7 +33,7 @@ def scores(result: Result) -> None:
             [
                 name,
                 *(f"{metrics[name]:.3f}" if name in metrics else "" for metrics in splits.values()),
-                "{:.3f} to {:.3f}".format(*result["intervals"][last][name]),
+                _range(result["intervals"][last][name]),
                 *(f"{control[name]:.3f}" for control in result["controls"].values()),
             ]
             for name in splits[last]
@@ -51,9 +51,23 @@ def scores(result: Result) -> None:
 
 def predictions(result: Result) -> None:
     _line(f"model: {result['model']}")
-    for prediction in result["predictions"]:
-        _line(": ".join(prediction.values()))
+    if "out" in result:
+        _line(f"wrote {result['out']}: {_counts(result['files'])}")
+        if result["earlier_out"]:
+            _line(f"the earlier file held other predictions, and is kept as {result['earlier_out']}")
+    else:
+        for prediction in result["predictions"]:
+            media, best, *_ = prediction.values()
+            _line(f"{media}: {' | '.join(prediction.get('captions', [best]))}")
     _failures(result["failures"])
+
+
+def scored(result: Result) -> None:
+    _examples(result)
+    _table(
+        ["", "score", "95% interval"],
+        ([name, f"{value:.5f}", _range(result["intervals"][name])] for name, value in result["metrics"].items()),
+    )
 
 
 def models(result: Result) -> None:
@@ -95,6 +109,14 @@ def demo(result: Result) -> None:
         _line(f"{purpose}:")
         for command in commands:
             _line(f"  {command}")
+
+
+def _examples(result: Result) -> None:
+    _line(f"examples: {_counts({name: count for name, count in result['examples'].items() if count})}")
+
+
+def _range(interval: Sequence[float]) -> str:
+    return "{:.3f} to {:.3f}".format(*interval)
 
 
 def _failures(failures: Sequence[Result]) -> None:

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from vqa_ray.config import Job, Split
+from vqa_ray.config import Job, Labels, Scoring, Section, Split
 from vqa_ray.errors import UserError, nearest
 from vqa_ray.tasks import TASKS
+
+S = TypeVar("S", bound=Section)
 
 _PACKAGE = Path(__file__).parent
 # Inside the package once installed from a wheel, and beside it in a checkout.
@@ -31,18 +33,31 @@ def load_job(name: str, overrides: Sequence[str] = ()) -> Job:
 
 
 def parse_job(tree: dict[str, Any], overrides: Sequence[str] = ()) -> Job:
+    tree = _overridden(tree, overrides)
+    task = str(tree.get("task") or "")
+    if task not in TASKS:
+        raise UserError(f"task: {task!r} is not a task; {nearest(task, TASKS)}")
+    return _checked(TASKS[task].job, tree)
+
+
+def parse_labels(overrides: Sequence[str]) -> Labels:
+    return _checked(Scoring, _overridden({}, overrides)).data
+
+
+def _overridden(tree: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     for override in overrides:
         key, equals, value = override.partition("=")
         if not equals:
             raise UserError(f"{override} is not an override; write KEY=VALUE")
         tree = _with(tree, key.split("."), value)  # As text: the schema knows which values are numbers.
-    task = str(tree.get("task") or "")
-    if task not in TASKS:
-        raise UserError(f"task: {task!r} is not a task; {nearest(task, TASKS)}")
+    return tree
+
+
+def _checked(schema: type[S], tree: dict[str, Any]) -> S:
     try:
-        return TASKS[task].job.model_validate({"data": {}} | tree)
+        return schema.model_validate({"data": {}} | tree)
     except ValidationError as error:
-        raise UserError(_explain(error, TASKS[task].job)) from error
+        raise UserError(_explain(error, schema)) from error
 
 
 def _with(tree: Any, path: list[str], value: str) -> Any:
@@ -52,7 +67,7 @@ def _with(tree: Any, path: list[str], value: str) -> Any:
     return branch | {path[0]: _with(branch.get(path[0]), path[1:], value)}
 
 
-def _explain(error: ValidationError, schema: type[Job]) -> str:
+def _explain(error: ValidationError, schema: type[Section]) -> str:
     problems = error.errors()
     keys = _keys(schema)
     for problem in problems:
@@ -68,7 +83,7 @@ def _explain(error: ValidationError, schema: type[Job]) -> str:
             wrong = str(problem["input"])
             return f"data.{problem['loc'][1]}: unknown split {wrong}; {nearest(wrong, get_args(Split))}"
     if missing := [".".join(map(str, problem["loc"])) for problem in problems if problem["type"] == "missing"]:
-        return f"the job needs {' '.join(f'{key}=…' for key in missing)}"
+        return f"the command needs {' '.join(f'{key}=…' for key in missing)}"
     problem = problems[0]
     key = ".".join(map(str, problem["loc"][:2]))
     if problem["type"] == "value_error":

@@ -37,6 +37,10 @@ class Workspace:
         return self.root / "features"
 
     @property
+    def predictions(self) -> Path:
+        return self.root / "predictions"
+
+    @property
     def hashes(self) -> Path:
         return self.root / "hashes.parquet"
 

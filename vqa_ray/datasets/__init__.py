@@ -5,15 +5,19 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from vqa_ray.config import Data, Split
-from vqa_ray.datasets import daquar, msrvtt
+from vqa_ray.config import Labels, Split
+from vqa_ray.datasets import coco, daquar, msrvtt
 from vqa_ray.datasets.examples import SCHEMA, Example
 from vqa_ray.errors import UserError, nearest, some
 
-READERS: dict[str, Callable[[Path], Iterator[Example]]] = {"msrvtt": msrvtt.read, "daquar": daquar.read}
+READERS: dict[str, Callable[[Path], Iterator[Example]]] = {
+    "msrvtt": msrvtt.read,
+    "coco": coco.read,
+    "daquar": daquar.read,
+}
 
 
-def read_examples(data: Data) -> pa.Table:
+def read_examples(data: Labels) -> pa.Table:
     """The annotations, in `examples.SCHEMA`. Those given for one split all belong to it."""
     if data.format not in READERS:
         raise UserError(f"data.format: unknown format {data.format}; {nearest(data.format, READERS)}")

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from vqa_ray.config import Split
-from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS, SPLIT_NAMES, Example
+from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS, Example, named_split
 from vqa_ray.datasets.files import annotation_texts
 from vqa_ray.errors import UserError, some
 
@@ -19,9 +18,9 @@ def read(path: Path) -> Iterator[Example]:
     if path not in files:  # Lists of images and notes lie beside the questions.
         files = {name: text for name, text in files.items() if _holds_questions(name, text)}
     # The published folder also has one file with both splits.
-    files = {name: text for name, text in files.items() if _split(name)} or files
-    for split in dict.fromkeys(map(_split, files)):
-        if len(rivals := [name.name for name in files if _split(name) == split]) > 1:
+    files = {name: text for name, text in files.items() if named_split(name)} or files
+    for split in dict.fromkeys(map(named_split, files)):
+        if len(rivals := [name.name for name in files if named_split(name) == split]) > 1:
             raise UserError(f"{path} has several files for one split: {some(rivals)}; name one for each split")
     for name, text in files.items():
         yield from _examples(name, text)
@@ -31,13 +30,8 @@ def _holds_questions(name: Path, text: str) -> bool:
     return name.name.lower().startswith("qa") or bool(re.search(r"\w image\d+ ?\?", text))
 
 
-def _split(name: Path) -> Split | None:
-    named = {SPLIT_NAMES[word] for word in re.findall("[a-z]+", name.name.lower()) if word in SPLIT_NAMES}
-    return named.pop() if len(named) == 1 else None
-
-
 def _examples(name: Path, text: str) -> Iterator[Example]:
-    split = _split(name)
+    split = named_split(name)
     lines = ((number, " ".join(line.split())) for number, line in enumerate(text.splitlines(), 1) if line.strip())
     for number, question in lines:
         images = {image.lower() for image in IMAGE.findall(question)}

@@ -1,12 +1,17 @@
 """What every reader gives."""
 
-from typing import NamedTuple
+import re
+from pathlib import Path
+from typing import Annotated, NamedTuple
 
 import pyarrow as pa
+from pydantic import Field
 
 from vqa_ray.config import Split
 
 MAX_TEXT_CHARACTERS = 2000
+
+Caption = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
 
 SPLIT_NAMES: dict[str, Split] = {
     "train": "train",
@@ -31,6 +36,8 @@ class Example(NamedTuple):
     question: str | None = None
     kind: str | None = None
     """A subset that is also scored by itself, such as `single_answer`."""
+    alias: str | None = None
+    """Another name that the file may go by, such as its COCO id."""
 
 
 SCHEMA = pa.schema(
@@ -40,5 +47,12 @@ SCHEMA = pa.schema(
         "references": pa.list_(pa.string()),
         "question": pa.string(),
         "kind": pa.string(),
+        "alias": pa.string(),
     }
 )
+
+
+def named_split(file: Path) -> Split | None:
+    """The one split that the name of `file` mentions."""
+    named = {SPLIT_NAMES[word] for word in re.findall("[a-z]+", file.name.lower()) if word in SPLIT_NAMES}
+    return named.pop() if len(named) == 1 else None

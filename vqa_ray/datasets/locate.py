@@ -18,9 +18,11 @@ def locate_media(examples: pa.Table, data: Data) -> dict[str, str]:
         raise UserError(f"data.media: no folder for {some(sorted(s or 'examples with no split' for s in lacking))}")
     listings = {folder: _listing(folder) for folder in set(folders.values())}
 
+    aliases = dict(zip(examples["media"].to_pylist(), examples["alias"].to_pylist(), strict=True))
     paths = {}
     for media, split in splits.items():
-        matches = listings[folders[split]].get(media, [])
+        listing = listings[folders[split]]
+        matches = listing.get(media) or listing.get(aliases[media], [])
         if len(matches) > 1:
             raise UserError(f"data.media: {media} could be {some(map(str, matches))}; keep one")
         if matches:

@@ -1,19 +1,21 @@
 """MSR-VTT's JSON: a list of `videos`, each with its split, and a list of `sentences`."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, NotRequired
+from typing import NotRequired
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from vqa_ray.config import Split
-from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS, SPLIT_NAMES, Example
-from vqa_ray.datasets.files import annotation_texts
+from vqa_ray.datasets.examples import SPLIT_NAMES, Caption, Example
+from vqa_ray.datasets.files import Layout, annotation_texts, each_once, parse, text_of
 from vqa_ray.errors import UserError, nearest, some
 
+MSVD_NAMES = "youtube_mapping.txt"
 
-# Dictionaries, because a model object for each of millions of sentences takes gigabytes.
+
 class Video(TypedDict):
     video_id: str
     split: NotRequired[str | None]
@@ -21,34 +23,32 @@ class Video(TypedDict):
 
 class Sentence(TypedDict):
     video_id: str
-    caption: Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
+    caption: Caption
 
 
-class Annotations(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True)
-
+class Annotations(Layout):
     videos: list[Video]
-    sentences: list[Sentence]
+    sentences: list[Sentence] = Field(default_factory=list)
 
 
 def read(path: Path) -> Iterator[Example]:
-    seen: dict[str, Path] = {}
-    for name, text in annotation_texts(path, ".json"):
-        for example in _examples(name, text):
-            # A zip beside its unpacked copy would otherwise count every caption twice.
-            if seen.setdefault(example.media, name) != name:
-                raise UserError(f"{example.media} is in both {seen[example.media]} and {name}; keep one")
-            yield example
+    aliases = _msvd_names((path if path.is_dir() else path.parent) / MSVD_NAMES)
+    return each_once((name, _examples(name, text, aliases)) for name, text in annotation_texts(path, ".json"))
 
 
-def _examples(name: Path, text: str) -> Iterator[Example]:
-    try:
-        annotations = Annotations.model_validate_json(text)
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise UserError(f"{name} is not in MSR-VTT's layout: {where}{where and ': '}{first['msg']}") from error
+def _msvd_names(path: Path) -> dict[str, str]:
+    """The file of each of MSVD's videos, which its list counts from 1 and its JSON from 0."""
+    names = {}
+    for number, line in enumerate(text_of(path, path.read_bytes()).splitlines() if path.is_file() else [], 1):
+        if parts := re.fullmatch(r"(\S+)\s+vid(\d{1,9})", line.strip()):
+            names[f"video{int(parts[2]) - 1}"] = parts[1]
+        elif line.strip():
+            raise UserError(f"{path}, line {number}: expected a file's name and a number like vid12")
+    return names
 
+
+def _examples(name: Path, text: str, aliases: dict[str, str]) -> Iterator[Example]:
+    annotations = parse(Annotations, "MSR-VTT's", name, text)
     splits: dict[str, Split | None] = {}
     for video in annotations.videos:
         media, label = video["video_id"], (video.get("split") or "").lower()
@@ -66,4 +66,4 @@ def _examples(name: Path, text: str) -> Iterator[Example]:
     if not any(captions.values()):
         raise UserError(f"{name} has no sentences")
     for media, references in captions.items():
-        yield Example(media, splits[media], references)
+        yield Example(media, splits[media], references, alias=aliases.get(media))

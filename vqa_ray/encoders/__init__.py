@@ -14,10 +14,14 @@ Encoder = Callable[[Sequence[bytes]], list[Tokens]]
 """From decoded inputs (RGB frames, or UTF-8 text) to features [tokens, width] for each."""
 
 ENCODERS = {
-    ImageFeatures: "vqa_ray.encoders.image:ImageEncoder",
-    TextFeatures: "vqa_ray.encoders.text:TextEncoder",
+    (ImageFeatures, None): "vqa_ray.encoders.image:ImageEncoder",
+    (ImageFeatures, "videomae"): "vqa_ray.encoders.videomae:VideoMaeEncoder",
+    (TextFeatures, None): "vqa_ray.encoders.text:TextEncoder",
+    (TextFeatures, "siglip"): "vqa_ray.encoders.phrase:PhraseEncoder",
 }
+"""By what is encoded and the family of the weights. None stands for any other family."""
 
 
 def load_encoder(settings: ImageFeatures | TextFeatures, weights: Weights, gpu: bool, precision: Precision) -> Encoder:
-    return resolve_name(ENCODERS[type(settings)])(settings, weights, gpu, precision)
+    name = ENCODERS.get((type(settings), weights.family)) or ENCODERS[type(settings), None]
+    return resolve_name(name)(settings, weights, gpu, precision)

@@ -7,6 +7,7 @@ from math import isqrt
 
 from torch import Tensor, nn
 
+from vqa_ray.encoders.pixels import Statistics
 from vqa_ray.encoders.weights import Weights
 from vqa_ray.errors import UserError
 
@@ -14,20 +15,22 @@ from vqa_ray.errors import UserError
 @dataclass(frozen=True)
 class Backbone:
     model: nn.Module
-    forward: Callable[[Tensor], Tensor]
-    """From pixels to tokens [images, tokens, width] or a map [images, width, rows, columns]."""
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
+    forward: Callable[[Tensor], tuple[Tensor, Tensor | None]]
+    """From pixels to tokens [images, tokens, width] or a map [images, width, rows, columns], and any learnt pooling."""
+    statistics: Statistics
 
     def __call__(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """A summary [images, width] and a map [images, width, rows, columns] of normalised `pixels`."""
-        output = self.forward(pixels).float()
+        output, pooled = self.forward(pixels)
+        output = output.float()
         if output.ndim == 4:
             return output.mean((2, 3)), output
         # A square image gives a square of patches; the class and register tokens stand before them.
         side = isqrt(output.shape[1])
         prefix = output.shape[1] - side**2
         patches = output[:, prefix:].unflatten(1, (side, side)).permute(0, 3, 1, 2)
+        if pooled is not None:  # SigLIP's summary, the one that it matches to text.
+            return pooled.float(), patches
         return output[:, 0] if prefix else output.mean(1), patches
 
 
@@ -41,17 +44,16 @@ def load_timm(weights: Weights, size: int) -> Backbone:
         model = timm.create_model(name, pretrained=True, img_size=size)
     channels_last = getattr(model, "output_fmt", None) == "NHWC"
 
-    def forward(pixels: Tensor) -> Tensor:
+    def forward(pixels: Tensor) -> tuple[Tensor, Tensor | None]:
         output = model.forward_features(pixels)
-        return output.permute(0, 3, 1, 2) if channels_last else output
+        pooled = model.pool(output) if getattr(model, "global_pool", None) == "map" else None
+        return output.permute(0, 3, 1, 2) if channels_last else output, pooled
 
-    return Backbone(model, forward, config["mean"], config["std"])
+    return Backbone(model, forward, Statistics(config["mean"], config["std"]))
 
 
 def load_transformers(weights: Weights, size: int) -> Backbone:
-    import transformers
-
-    from vqa_ray.encoders.pretrained import from_pretrained, load_model
+    from vqa_ray.encoders.pretrained import load_model, pixel_statistics
 
     model = load_model(weights)
     model = getattr(model, "vision_model", model)  # CLIP and its kin hold a text tower too.
@@ -60,9 +62,12 @@ def load_transformers(weights: Weights, size: int) -> Backbone:
         raise UserError(f"{weights.source} is not an image encoder")
     resized = "interpolate_pos_encoding" in parameters and getattr(model.config, "image_size", size) != size
     options = {"interpolate_pos_encoding": True} if resized else {}
-    processor = from_pretrained(transformers.AutoImageProcessor, weights)
-    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else ((0,), (1,))
-    return Backbone(model, lambda pixels: model(pixel_values=pixels, **options).last_hidden_state, mean, std)
+
+    def forward(pixels: Tensor) -> tuple[Tensor, Tensor | None]:
+        output = model(pixel_values=pixels, **options)
+        return output.last_hidden_state, output.pooler_output if getattr(model, "use_head", False) else None
+
+    return Backbone(model, forward, pixel_statistics(weights))
 
 
 BACKBONES = {"timm": load_timm, "transformers": load_transformers}

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import transformers
 
+from vqa_ray.encoders.pixels import Statistics
 from vqa_ray.encoders.weights import Weights
 from vqa_ray.errors import UserError, some
 
@@ -26,3 +27,8 @@ def load_model(weights: Weights) -> Any:
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
         raise UserError(f"the encoder {weights.source} lacks the weights {some(missing)}")
     return model
+
+
+def pixel_statistics(weights: Weights) -> Statistics:
+    processor = from_pretrained(transformers.AutoImageProcessor, weights)
+    return Statistics(processor.image_mean, processor.image_std) if processor.do_normalize else Statistics([0], [1])

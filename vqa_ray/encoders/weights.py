@@ -16,6 +16,13 @@ class Weights:
     revision: str
     """The repository's commit, or a hash of the folder's files."""
     library: Literal["timm", "transformers"]
+    family: str | None = None
+    """transformers' `model_type`."""
+
+    @property
+    def has_text_tower(self) -> bool:
+        """Whether it also encodes phrases, into the space of its frames' summaries."""
+        return self.family == "siglip"
 
     @property
     def local(self) -> bool:
@@ -40,10 +47,11 @@ def pin(name: str) -> Weights:
         config = _hub_config(source, wanted or None)
         revision = config.parent.name
     try:
-        library = "timm" if "architecture" in json.loads(config.read_bytes()) else "transformers"
+        described = json.loads(config.read_bytes())
     except ValueError as error:
         raise UserError(f"{config} is not valid JSON: {error}") from error
-    return Weights(source, revision, library)  # type: ignore[arg-type]
+    library = "timm" if "architecture" in described else "transformers"
+    return Weights(source, revision, library, described.get("model_type"))  # type: ignore[arg-type]
 
 
 def _files(folder: Path) -> list[Path]:

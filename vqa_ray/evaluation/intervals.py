@@ -3,13 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from vqa_ray.features.table import Indices
-from vqa_ray.tasks.task import Scorer
+from vqa_ray.tasks.scoring import Scorer
 
 RESAMPLES = 1000
 
 
-def resampled(scorer: Scorer, statistics: NDArray[np.float64], media: Indices) -> dict[str, NDArray[np.float64]]:
+def resampled(
+    scorer: Scorer, statistics: NDArray[np.float64], media: NDArray[np.int64]
+) -> dict[str, NDArray[np.float64]]:
     """Each score on each resample. Whole files are drawn, as questions about one are not independent.
 
     The same `media` give the same draws, so that two models' results are paired.

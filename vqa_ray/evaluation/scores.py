@@ -14,7 +14,8 @@ from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.store import stores_of
 from vqa_ray.features.table import Features, Indices, map_features
 from vqa_ray.progress import stage
-from vqa_ray.tasks.task import predict, score, summarise
+from vqa_ray.tasks.scoring import score, summarise
+from vqa_ray.tasks.task import predict
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.workspace import Workspace
 

@@ -51,6 +51,8 @@ class Dataset:
         dataset = cls(examples).with_splits(pa.array(assign_splits(identities, given, job.data), pa.string()))
         dataset = dataset.without(pc.field("split").is_null(), "in_two_splits")
         dataset = dataset.without(pc.list_value_length(pc.field("references")) == 0, "without_references")
+        if job.training_references:
+            dataset = dataset.with_first_references(job.training_references)
         if held_out:
             dataset = dataset.without(pc.field("split") == "train", "in_the_training_split")
         unhashed = dataset.examples.filter(pc.field("media_key").is_null())["media"].to_pylist()
@@ -59,7 +61,15 @@ class Dataset:
         )
 
     def with_splits(self, splits: pa.Array) -> Self:
-        examples = self.examples.set_column(self.examples.column_names.index("split"), "split", splits)
+        return self._with("split", splits)
+
+    def with_first_references(self, count: int) -> Self:
+        """Only the training split loses any: scores use every reference."""
+        references, training = self.examples["references"], pc.equal(self.examples["split"], "train")
+        return self._with("references", pc.if_else(training, pc.list_slice(references, 0, count), references))
+
+    def _with(self, column: str, values: pa.Array) -> Self:
+        examples = self.examples.set_column(self.examples.column_names.index(column), column, values)
         return replace(self, examples=examples)
 
     def without(self, unwanted: pc.Expression, cause: str) -> Self:

@@ -1,6 +1,7 @@
 """Content hashes, the keys of the feature store."""
 
 import hashlib
+import os
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,7 +21,7 @@ def content_key(content: bytes) -> str:
 
 def file_keys(paths: Collection[str], index: Path) -> tuple[dict[str, str], dict[str, str]]:
     """The key of each readable file, and why each other is not. `index` spares reading unchanged files."""
-    known = {row["path"]: row for row in pq.read_table(index).to_pylist()} if index.exists() else {}
+    known = {os.fsdecode(row["path"]): row for row in pq.read_table(index).to_pylist()} if index.exists() else {}
     stamps, failures = {}, {}
     for path in paths:
         try:
@@ -35,7 +36,7 @@ def file_keys(paths: Collection[str], index: Path) -> tuple[dict[str, str], dict
         try:
             with open_media(Path(path)) as file:
                 key = hashlib.file_digest(file, "sha256").hexdigest()
-            known[path] = {"path": path, "stamp": stamps[path], "key": key}
+            known[path] = {"path": os.fsencode(path), "stamp": stamps[path], "key": key}
         except MediaError as error:
             failures[path] = str(error)
 

@@ -1,5 +1,7 @@
 """The two steps of extraction, on one shard of inputs. A bad input is a row with an error, never a raise."""
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +18,18 @@ DECODED = pa.schema({"key": pa.string(), "input": pa.large_binary(), "error": pa
 ENCODED = pa.schema({"key": pa.string(), "error": pa.string()})
 
 
+def shards_of(sources: Mapping[str, str], size: int) -> list[pa.Table]:
+    """Tables of up to `size` keys, each with its path or text. Those are bytes, as a path need not be UTF-8."""
+    rows = [{"key": key, "source": source.encode(errors="surrogateescape")} for key, source in sources.items()]
+    return [pa.Table.from_pylist(rows[start : start + size]) for start in range(0, len(rows), size)]
+
+
 def decode_shard(shard: pa.Table, stream: Stream) -> pa.Table:
-    """`DECODED` rows from rows of `key` and `source`, which is a path or a text."""
+    """`DECODED` rows from one of `shards_of`."""
     rows = []
     for key, source in zip(shard["key"].to_pylist(), shard["source"].to_pylist(), strict=True):
         try:
-            content = read_media(Path(source)) if stream.reads_files else source.encode()
+            content = read_media(Path(os.fsdecode(source))) if stream.reads_files else source
             if content_key(content) != key:
                 raise MediaError("the file changed while the job ran")
             rows.append({"key": key, "input": stream.decode(content)})

@@ -45,37 +45,42 @@ class FeatureStore:
         widths = [tokens.shape[1] for tokens in features.values()]
         data = [tokens.astype("<f2", copy=False).tobytes() for tokens in features.values()]
         table = pa.table([list(features), widths, data], schema=SCHEMA)
-        with whole_file(self.folder / f"{uuid4().hex}.parquet") as file:
+        with whole_file(self.folder / f"period={self.stream.period}" / f"{uuid4().hex}.parquet") as file:
             pq.write_table(table, file, compression="none", use_dictionary=False, write_statistics=False)
 
-    def stored_keys(self) -> set[str]:
-        return {key for _, keys in self._files() for key in keys}
+    def locate(self) -> dict[str, Path]:
+        """A file that holds each stored key, at this stream's period or at one that divides it."""
+        paths = [path for path in self.folder.glob("period=*/[!.]*.parquet") if not self.stream.period % _period(path)]
+        paths.sort(key=lambda path: (_period(path), path))  # The last one wins, and has the least to read.
+        return {key: path for path in paths for key in _read(path, ["key"])["key"].to_pylist()}
 
-    def read(self, keys: Collection[str]) -> Iterator[tuple[str, Tokens]]:
-        """The features [tokens, width] of each of `keys`, once, in the order that they are stored."""
-        unread = set(keys)
-        for file, held in self._files():
-            if unread.isdisjoint(held):
-                continue
-            table = file.read(use_threads=False)
-            for key, width, data in zip(held, table["width"].to_pylist(), table["float16"], strict=True):
-                if key in unread:
-                    unread.remove(key)
-                    yield key, np.frombuffer(data.as_buffer(), "<f2").reshape(-1, width)
-        if unread:
-            raise UserError(f"{len(unread)} features are missing from {self.folder}; run the command again")
+    def read(self, keys: Collection[str], files: Mapping[str, Path] | None = None) -> Iterator[tuple[str, Tokens]]:
+        """The features [tokens, width] of each of `keys`, once, file by file. `files` spares a call of `locate`."""
+        files, wanted = files or self.locate(), set(keys)
+        if missing := wanted - files.keys():
+            raise UserError(f"{len(missing)} features are missing from {self.folder}; run the command again")
+        for path in sorted({files[key] for key in wanted}):
+            table, stride = _read(path, SCHEMA.names), self.stream.period // _period(path)
+            for key, width, data in zip(table["key"].to_pylist(), table["width"], table["float16"], strict=True):
+                if key in wanted and files[key] == path:
+                    tokens = np.frombuffer(data.as_buffer(), "<f2").reshape(-1, width.as_py())
+                    yield key, np.ascontiguousarray(tokens[::stride])
 
-    def _files(self) -> Iterator[tuple[pq.ParquetFile, list[str]]]:
-        for path in sorted(self.folder.glob("[!.]*.parquet")):
-            try:
-                file = pq.ParquetFile(path)
-            except pa.ArrowInvalid as error:
-                raise UserError(f"{path} is damaged; delete it, and its inputs are encoded again") from error
-            with file:
-                version = int(file.schema_arrow.metadata[b"vqa_ray_format"])
-                if version > FORMAT_VERSION:
-                    raise UserError(f"{path} has format {version}, from a newer vqa-ray; upgrade to read it")
-                yield file, file.read(["key"], use_threads=False)["key"].to_pylist()
+
+def _period(path: Path) -> int:
+    return int(path.parent.name.removeprefix("period="))
+
+
+def _read(path: Path, columns: list[str]) -> pa.Table:
+    try:
+        file = pq.ParquetFile(path)
+    except pa.ArrowInvalid as error:
+        raise UserError(f"{path} is damaged; delete it, and its inputs are encoded again") from error
+    with file:
+        version = int(file.schema_arrow.metadata[b"vqa_ray_format"])
+        if version > FORMAT_VERSION:
+            raise UserError(f"{path} has format {version}, from a newer vqa-ray; upgrade to read it")
+        return file.read(columns, use_threads=False)
 
 
 def stores_of(streams: Streams, workspace: Workspace) -> dict[str, FeatureStore]:

@@ -23,13 +23,18 @@ class Stream:
 
     @property
     def recipe(self) -> dict[str, Any]:
-        """All that shapes the features. The encoder's name and the hardware do not."""
-        settings = self.settings.model_dump(exclude={"encoder"})
+        """All that shapes a token. The encoder's name and the hardware do not, and the period only picks some."""
+        unused = {"grid"} if self.weights.family == "videomae" else set()
+        settings = self.settings.model_dump(exclude={"encoder", "period", *unused})
         return settings | {"weights": self.weights.revision, "recipe_version": RECIPE_VERSION}
 
     @property
     def fingerprint(self) -> str:
         return hashlib.sha256(json.dumps(self.recipe, sort_keys=True).encode()).hexdigest()[:24]
+
+    @property
+    def period(self) -> int:
+        return self.settings.period if isinstance(self.settings, ImageFeatures) else 1
 
     @property
     def reads_files(self) -> bool:

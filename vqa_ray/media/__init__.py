@@ -4,6 +4,7 @@ from vqa_ray.config import ImageFeatures
 from vqa_ray.errors import MediaError
 from vqa_ray.media import decord_video, image, video
 from vqa_ray.media.framing import Frames, Framing
+from vqa_ray.media.selection import CANDIDATES_PER_FRAME, most_distinct
 
 DECODERS = {"pyav": video.decode, "decord": decord_video.decode}
 
@@ -12,11 +13,14 @@ def decode(content: bytes, settings: ImageFeatures) -> Frames:
     """Frames [count, size, size, 3] of a clip, or the one frame of an image. Raises `MediaError`."""
     if not content:
         raise MediaError("the file is empty")
-    framing = Framing(settings.size, settings.fit)
+    framing = Framing(settings.size, settings.fit, settings.interpolation.upper())
+    decoder, count = DECODERS[settings.decoder], settings.frames
     try:
         if still := image.open_still(content):
             return image.decode(still, framing)
-        return DECODERS[settings.decoder](content, settings.frames, framing)
+        if settings.selection == "distinct":
+            return most_distinct(decoder(content, CANDIDATES_PER_FRAME * count, framing), count)
+        return decoder(content, count, framing, keyframes=settings.selection == "keyframes")
     except MediaError:
         raise
     except Exception as error:  # Decoders raise many types on damaged input; each is that file's fault.

@@ -25,7 +25,7 @@ def decode(image: Image.Image, framing: Framing) -> Frames:
     # JPEG can decode straight to a half, a quarter or an eighth of its size.
     image.draft("RGB", framing.scaled(*image.size))
     ImageOps.exif_transpose(image, in_place=True)
-    scaled = _to_rgb(image).resize(framing.scaled(*image.size), Image.Resampling.BICUBIC)
+    scaled = _to_rgb(image).resize(framing.scaled(*image.size), Image.Resampling[framing.interpolation])
     return framing.crop(np.asarray(scaled)[None])
 
 

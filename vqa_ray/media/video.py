@@ -10,17 +10,29 @@ from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
 from vqa_ray.media.container import open_video
-from vqa_ray.media.framing import Frames, Framing, uniform_indices
+from vqa_ray.media.framing import Frames, Framing
+from vqa_ray.media.selection import nearest_keyframes, uniform_indices
 
 
-def decode(content: bytes, count: int, framing: Framing) -> Frames:
-    """`count` evenly spaced, upright frames [count, height, width, 3]."""
+def decode(content: bytes, count: int, framing: Framing, keyframes: bool = False) -> Frames:
+    """`count` evenly spaced, upright frames [count, height, width, 3], or the keyframe nearest to each."""
     with open_video(content) as (stream, packets):
         codec = stream.codec_context
         codec.thread_count = 1  # Ray runs a decoder on each core, and frame threads ignore `skip_frame`.
         framing.scaled(codec.width, codec.height)
-        frames = _by_timestamp(codec, packets, count) or _by_counting(codec, packets, count)
+        frames = _keyframes(codec, packets, count) if keyframes else None
+        frames = frames or _by_timestamp(codec, packets, count) or _by_counting(codec, packets, count)
         return _to_rgb(frames, stream, framing)
+
+
+def _keyframes(codec: VideoCodecContext, packets: list[Packet], count: int) -> list[VideoFrame] | None:
+    """The frames, each decoded by itself, or None if the video has no keyframes that stand alone."""
+    shown = [packet for packet in packets if not packet.is_discard]
+    if not (marked := [position for position, packet in enumerate(shown) if packet.is_keyframe]):
+        return None
+    wanted = nearest_keyframes(marked, len(shown), count)
+    found = {position: frame for position in set(wanted) for frame in _decode(codec, [shown[position]])}
+    return [found[position] for position in wanted] if found.keys() == set(wanted) else None
 
 
 def _by_timestamp(codec: VideoCodecContext, packets: list[Packet], count: int) -> list[VideoFrame] | None:
@@ -87,7 +99,7 @@ def _to_rgb(frames: list[VideoFrame], stream: VideoStream, framing: Framing) -> 
     width, height = framing.scaled(first.width, first.height, float(stream.sample_aspect_ratio or 1))
     scaler = VideoReformatter()  # One context scales and converts every frame.
     pictures = [
-        scaler.reformat(frame, width, height, "rgb24", interpolation="BICUBIC", threads=1).to_ndarray()
+        scaler.reformat(frame, width, height, "rgb24", interpolation=framing.interpolation, threads=1).to_ndarray()
         for frame in frames
     ]
     turns = round(first.rotation / 90)

@@ -22,6 +22,7 @@ from vqa_ray.workspace import Workspace, program
 
 SAMPLES = 5
 SMALL = [
+    "features.encoder=facebook/dinov2-small",
     "features.size=112",
     "model.width=128",
     "model.feed_forward=256",
@@ -42,6 +43,8 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
             f"data.annotations={clips}",
             f"data.media={clips}",
             "features.frames=3",
+            "features.grid=2",
+            "train.weight_decay=0.2",
             "decode.method=greedy",
         ],
         "vqa": [

@@ -12,25 +12,22 @@ from vqa_ray.evaluation.scores import evaluate
 from vqa_ray.features.dataset import Dataset, among
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.extract import extract
-from vqa_ray.pipeline.models import load_bundle
-from vqa_ray.recipes import parse_job
+from vqa_ray.pipeline.models import load_bundle, reconfigured
 from vqa_ray.tracking.registry import Registry
 from vqa_ray.workspace import Workspace
 
-OPEN_KEYS = ("data", "device", "precision")
+OPEN_KEYS = ("data", "decode", "device", "precision")
 
 
 def evaluate_model(reference: str, overrides: Sequence[str], workspace: Workspace) -> dict[str, Any]:
     registry = Registry(workspace)
     version = registry.resolve(reference)
-    bundle = load_bundle(registry, version, gpu=False)
-    job = parse_job(bundle.job.model_dump(mode="json"), overrides)
-    for key in (override.partition("=")[0] for override in overrides):
-        if key.partition(".")[0] not in OPEN_KEYS:
-            raise UserError(f"{key} was fixed in training; evaluate can change {', '.join(OPEN_KEYS)}")
+    trained = load_bundle(registry, version, gpu=False)
+    bundle = reconfigured(trained, overrides, OPEN_KEYS)
+    job = bundle.job
     bundle.model.to(local_device(job.device != "cpu"))
 
-    other_data = job.data.annotations != bundle.job.data.annotations
+    other_data = job.data.annotations != trained.job.data.annotations
     dataset = Dataset.read(job, workspace, "test" if other_data else None, held_out=True)
     # The files that picked its best epoch can only ever be its validation split.
     picked = pc.is_in(dataset.examples["media_key"], pa.array(bundle.media_keys("val"), pa.string()))

@@ -3,21 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, get_args
 
-from vqa_ray.config import Job, Precision, Split
+from vqa_ray.config import Precision, Split
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.store import FeatureStore, stores_of
-from vqa_ray.features.stream import Streams, pin_streams
+from vqa_ray.features.stream import Streams
 from vqa_ray.pipeline.cluster import Cluster
+from vqa_ray.pipeline.encode import encode, encode_here
 from vqa_ray.progress import stage
 from vqa_ray.workspace import Workspace
-
-
-def extract_job(job: Job, workspace: Workspace) -> dict[str, Any]:
-    dataset = Dataset.read(job, workspace)
-    with Cluster(job.device) as cluster:
-        dataset, result = extract(dataset, pin_streams(job), workspace, cluster, job.precision)
-    dataset.check_losses(job.data.max_lost_share, **result)
-    return result
 
 
 def extract(
@@ -28,10 +21,8 @@ def extract(
     for column, store in stores_of(streams, workspace).items():
         keys = dataset.examples[f"{column}_key"].to_pylist()
         sources = dataset.examples["path" if store.stream.reads_files else column].to_pylist()
-        stored = store.stored_keys()
-        missing = {key: source for key, source in zip(keys, sources, strict=True) if key not in stored}
-        errors = _encode(f"encode {column}", missing, store, cluster, precision) if missing else {}
-        encoded[column] = missing.keys() - errors.keys()
+        by_key = dict(zip(keys, sources, strict=True))
+        encoded[column], errors = encode_missing(f"encode {column}", by_key, store, cluster, precision)
         names = dataset.examples["media"].to_pylist()
         dataset = dataset.without_media({n: errors[key] for n, key in zip(names, keys, strict=True) if key in errors})
     return dataset, account(dataset, encoded)
@@ -50,18 +41,25 @@ def account(dataset: Dataset, encoded: Mapping[str, set[str]]) -> dict[str, Any]
     return result | {"examples": counts, "failures": dataset.listed_failures}
 
 
-def _encode(
-    name: str, sources: Mapping[str, str], store: FeatureStore, cluster: Cluster, precision: Precision
-) -> dict[str, str]:
-    """The error of each source that failed."""
-    hardware = cluster.hardware
-    errors = {}
-    with stage(name, len(sources)) as bar:
-        from vqa_ray.pipeline.encode import encode  # Ray Data takes a second to import.
+def encode_missing(
+    name: str, sources: Mapping[str, str], store: FeatureStore, cluster: Cluster, precision: Precision, few: int = 0
+) -> tuple[set[str], dict[str, str]]:
+    """Of `sources`, paths or texts by key, the keys that were stored just now, and the error of each that failed.
 
+    A `few` are encoded without Ray.
+    """
+    stored = store.locate()
+    missing = {key: source for key, source in sources.items() if key not in stored}
+    errors = {}
+    if missing:
+        if len(missing) <= few and cluster.device != "gpu":
+            outcomes = encode_here(missing, store, cluster.device == "auto", precision)
+        else:
+            outcomes = encode(missing, store, cluster.hardware, precision)
         store.describe()
-        for done, (key, error) in enumerate(encode(sources, store, hardware, precision), 1):
-            if error:
-                errors[key] = error
-            bar.show(done, f"{len(errors)} failed" if errors else None)
-    return errors
+        with stage(name, len(missing)) as bar:
+            for done, (key, error) in enumerate(outcomes, 1):
+                if error:
+                    errors[key] = error
+                bar.show(done, f"{len(errors)} failed" if errors else None)
+    return missing.keys() - errors.keys(), errors

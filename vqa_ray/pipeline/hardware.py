@@ -40,10 +40,15 @@ class Hardware:
     def gpus(self) -> int:
         return sum(group.gpus * group.most for group in self.nodes)
 
+    @property
+    def workers(self) -> int:
+        """How many shards can be computed at once."""
+        return self.gpus if self.gpu else self.cpus
+
     def check_workers(self, workers: int) -> None:
-        most, unit = (self.gpus, "GPUs") if self.gpu else (self.cpus, "CPUs")
-        if workers > most:
-            raise UserError(f"train.workers={workers}, but the cluster can never have more than {most} {unit}")
+        if workers > self.workers:
+            most = f"{self.workers} {'GPUs' if self.gpu else 'CPUs'}"
+            raise UserError(f"train.workers={workers}, but the cluster can never have more than {most}")
 
     def worker_resources(self, workers: int, idle_cpus: Sequence[int]) -> dict[str, float]:
         """What each training worker reserves: a GPU, or an equal part of the nodes' `idle_cpus`."""

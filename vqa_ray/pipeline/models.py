@@ -1,5 +1,7 @@
 """Loads registered models, and moves the champion."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from vqa_ray.features.stream import Streams
 from vqa_ray.media.files import read_media
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.extract import extract
+from vqa_ray.recipes import parse_job
 from vqa_ray.tracking.registry import Registry, Version
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.training.predictor import Predictor
@@ -24,6 +27,15 @@ def load_bundle(registry: Registry, version: Version, gpu: bool) -> Bundle:
         return Bundle.load(registry.download(version), gpu)
     except Exception as error:  # Its files can be missing, damaged or another tool's, in any way.
         raise UserError(f"{version} cannot be loaded: {error}") from error
+
+
+def reconfigured(bundle: Bundle, overrides: Sequence[str], open_keys: Sequence[str]) -> Bundle:
+    """`bundle` with `overrides`, which may only change what lies under `open_keys`."""
+    job = parse_job(bundle.job.model_dump(mode="json"), overrides)
+    for key in (override.partition("=")[0] for override in overrides):
+        if key.partition(".")[0] not in open_keys:
+            raise UserError(f"{key} was fixed in training; this command can change {', '.join(open_keys)}")
+    return replace(bundle, job=job, task=replace(bundle.task, job=job))  # type: ignore[type-var]
 
 
 def promote(reference: str, workspace: Workspace, pin: bool) -> dict[str, Any]:

@@ -1,59 +1,119 @@
-"""Predictions for files and folders, in this process."""
+"""Predictions for files and folders, of which only the new ones cost any work."""
 
-import json
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from vqa_ray.errors import MediaError, UserError, some
-from vqa_ray.media.files import media_files, read_media
-from vqa_ray.pipeline.models import load_bundle
+from vqa_ray.errors import UserError, some
+from vqa_ray.evaluation.prediction_files import Row, earlier_rows, write_predictions
+from vqa_ray.features.keys import content_key, file_keys
+from vqa_ray.features.store import stores_of
+from vqa_ray.media.files import media_files
+from vqa_ray.pipeline.cluster import Cluster
+from vqa_ray.pipeline.extract import encode_missing
+from vqa_ray.pipeline.infer import Inference
+from vqa_ray.pipeline.models import load_bundle, reconfigured
+from vqa_ray.pipeline.prediction_cache import PredictionCache
 from vqa_ray.progress import stage
 from vqa_ray.tracking.registry import Registry
-from vqa_ray.training.predictor import Predictor, check_question
-from vqa_ray.workspace import Workspace, whole_file
+from vqa_ray.training.bundle import Bundle
+from vqa_ray.training.predictor import checked_question
+from vqa_ray.workspace import Workspace
+
+OPEN_KEYS = ("decode", "device", "precision")
+# Up to these, this process ends sooner than Ray would.
+FEW_TO_ENCODE = 32
+FEW_TO_PREDICT = 256
 
 
 def predict_files(
-    reference: str, paths: Sequence[Path], question: str | None, workspace: Workspace, out: Path | None = None
+    reference: str,
+    paths: Sequence[Path],
+    workspace: Workspace,
+    question: str | None = None,
+    out: Path | None = None,
+    overrides: Sequence[str] = (),
 ) -> dict[str, Any]:
-    if out and out.suffix != ".json":
-        raise UserError(f"--out writes JSON, so {out} should end in .json")
-    if out and out.exists():
-        raise UserError(f"{out} exists; remove it or name another file")
+    if out:
+        earlier_rows(out)
     files = _files(paths)
     registry = Registry(workspace)
     version = registry.resolve(reference)
-    bundle = load_bundle(registry, version, gpu=True)
-    check_question(bundle, question)
+    # The job's device is where it was trained, which says nothing of this cluster.
+    bundle = reconfigured(load_bundle(registry, version, gpu=False), ["device=auto", *overrides], OPEN_KEYS)
+    question = checked_question(bundle, question)
 
-    predictions, failures = [], []
-    with stage("predict", len(files)) as bar:
-        predictor = Predictor(bundle)
-        for file in files:
-            try:
-                predictions.append({"media": str(file)} | predictor(read_media(file), question))
-            except MediaError as error:
-                failures.append({"media": str(file), "reason": str(error)})
-            bar.show(len(predictions) + len(failures))
+    keys, unreadable = file_keys(files, workspace.hashes)
+    cache = PredictionCache.of(workspace, version, bundle.job, question)
+    known = cache.read(keys.values())
+    new = {key: path for path, key in keys.items() if key not in known}
+    encoded, errors = _predict(new, bundle, question, cache, workspace) if new else (set(), {})
+    known |= cache.read(new)
 
-    result = {"model": str(version), "predictions": predictions, "failures": failures}
+    predictions, failures, rows = [], [], list[Row]()
+    blank = dict.fromkeys(next(iter(known.values()), ()))
+    for path, media in files.items():
+        key = keys.get(path, "")
+        if error := unreadable.get(path) or errors.get(key):
+            failures.append({"media": media, "reason": error})
+        else:
+            predictions.append({"media": media} | known[key])
+        row = {"media": media} | ({"question": question} if question else {}) | known.get(key, blank)
+        rows.append(row | {"content_hash": key or None, "model": str(version), "error": error})
+
+    done = len(new) - len(errors)
+    result: dict[str, Any] = {
+        "model": str(version),
+        "features": {"encoded": len(encoded), "reused": len(predictions) - len(encoded), "failed": len(failures)},
+        "files": {"predicted": done, "reused": len(predictions) - done, "failed": len(failures)},
+        "predictions": predictions,
+        "failures": failures,
+    }
     if not predictions:
         reasons = some(f"{failure['media']} ({failure['reason']})" for failure in failures)
         raise UserError(f"no file could be used: {reasons}", **result)
     if out:
-        with whole_file(out) as output:
-            output.write(json.dumps(result, indent=2).encode())
+        earlier = write_predictions(rows, out)
+        result |= {"out": str(out), "earlier_out": earlier and str(earlier)}
     return result
 
 
-def _files(paths: Sequence[Path]) -> list[Path]:
-    files = []
+def _predict(
+    paths: Mapping[str, str], bundle: Bundle, question: str | None, cache: PredictionCache, workspace: Workspace
+) -> tuple[set[str], dict[str, str]]:
+    """Fills the `cache` for `paths`, by key. Gives the keys that had to be encoded, and the errors."""
+    job, stores, shared = bundle.job, stores_of(bundle.streams, workspace), {}
+    with Cluster(job.device) as cluster:
+        if question:
+            asked = {content_key(question.encode()): question}
+            encode_missing("encode question", asked, stores["question"], cluster, job.precision, FEW_TO_ENCODE)
+            ((_, shared["question"]),) = stores["question"].read(asked)
+        encoded, errors = encode_missing("encode media", paths, stores["media"], cluster, job.precision, FEW_TO_ENCODE)
+
+        if keys := paths.keys() - errors.keys():
+            inference = Inference(bundle.task, bundle.model, stores["media"], shared)
+            alone = len(keys) <= FEW_TO_PREDICT and not cluster.connected
+            shards = inference.here(keys, job.device != "cpu") if alone else inference.on_cluster(keys, cluster)
+            with stage("predict", len(keys)) as bar:
+                done = 0
+                for shard in shards:
+                    cache.append(shard)
+                    bar.show(done := done + len(shard))
+    return encoded, errors
+
+
+def _files(paths: Sequence[Path]) -> dict[str, str]:
+    """The absolute path of each file, and the name that it is reported under."""
+    if not paths:
+        raise UserError("name at least one image, video or folder")
+    files: dict[str, str] = {}
     for path in paths:
         if not path.exists():
             raise UserError(f"{path} does not exist")
         found = media_files(path) if path.is_dir() else [path]
         if not found:
             raise UserError(f"{path} holds no images or videos")
-        files += found
-    return list(dict.fromkeys(files))
+        for file in found:  # A name that is not UTF-8 fits no output format as it is.
+            files.setdefault(str(file.absolute()), os.fsencode(file).decode(errors="backslashreplace"))
+    return files

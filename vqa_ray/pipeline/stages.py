@@ -14,10 +14,10 @@ from vqa_ray.features.store import stores_of
 from vqa_ray.features.stream import Streams
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.extract import extract
+from vqa_ray.pipeline.fit import fit_task
 from vqa_ray.pipeline.models import challenge
 from vqa_ray.pipeline.run_folder import RunFolder
 from vqa_ray.pipeline.train import train
-from vqa_ray.tasks import task_class
 from vqa_ray.tracking.runs import open_run
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.training.state import BEST, read_progress
@@ -34,8 +34,8 @@ def run_stages(
         dataset, extracted = extract(dataset, streams, workspace, cluster, job.precision)
         dataset.check_trainable(job.data.max_lost_share)
 
-        task = task_class(job).fit(job, dataset.split("train"))
         stores = stores_of(streams, workspace)
+        task = fit_task(job, dataset.split("train"), stores["media"], cluster)
         checkpoint = train(job, task, dataset, stores, cluster, folder.checkpoints, run.log_curves)
         shapes, best_epoch, history = read_progress(checkpoint)
         model = task.build_model(shapes)

@@ -37,12 +37,13 @@ class Memory(nn.Module):
 
 
 class Layer(nn.Module):
-    """Pre-norm self-attention, attention to the media, and a feed-forward block."""
+    """Self-attention, attention to the media, and a feed-forward block."""
 
     def __init__(self, settings: Transformer) -> None:
         super().__init__()
         width = settings.width
         self.heads = settings.heads
+        self.post_norm = settings.norm == "post"
         self.self_norm = nn.LayerNorm(width)
         self.self_qkv = nn.Linear(width, 3 * width)
         self.self_out = nn.Linear(width, width)
@@ -50,8 +51,8 @@ class Layer(nn.Module):
         self.cross_query = nn.Linear(width, width)
         self.cross_kv = nn.Linear(width, 2 * width)
         self.cross_out = nn.Linear(width, width)
+        self.feed_norm = nn.LayerNorm(width)
         self.feed_forward = nn.Sequential(
-            nn.LayerNorm(width),
             nn.Linear(width, settings.feed_forward),
             nn.GELU(),
             nn.Linear(settings.feed_forward, width),
@@ -64,28 +65,43 @@ class Layer(nn.Module):
         keys, values = self.cross_kv(memory).chunk(2, -1)
         return self._heads(keys).contiguous(), self._heads(values).contiguous()
 
-    def forward(self, tokens: Tensor, packing: Packing, memory: KeyValues) -> Tensor:
+    def forward(self, tokens: Tensor, packing: Packing, memory: KeyValues | Tensor) -> Tensor:
         """The next hidden state of packed `tokens` [tokens, width]."""
-        qkv = packing.by_fit.spread(self.self_qkv(self.self_norm(tokens)))
+        qkv = packing.by_fit.spread(self.self_qkv(self._enter(self.self_norm, tokens)))
         queries, keys, values = map(self._heads, qkv.chunk(3, -1))
-        attended = attend(queries, keys, values, packing.visible)
-        tokens = tokens + self.dropout(self.self_out(packing.by_fit.pack(attended)))
-        return self._read_media(tokens, packing.by_media, memory)
+        attended = packing.by_fit.pack(attend(queries, keys, values, packing.visible))
+        return self._read_media(self._leave(self.self_norm, tokens, self.self_out(attended)), packing.by_media, memory)
 
     def step(
-        self, token: Tensor, by_media: Rows, past: KeyValues | None, memory: KeyValues
+        self, token: Tensor, by_media: Rows, past: KeyValues | None, memory: KeyValues | Tensor
     ) -> tuple[Tensor, KeyValues]:
         """The next hidden state of each text's newest `token` [texts, width], and the grown cache."""
-        query, keys, values = map(self._heads, self.self_qkv(self.self_norm(token))[:, None].chunk(3, -1))
+        query, keys, values = map(self._heads, self.self_qkv(self._enter(self.self_norm, token))[:, None].chunk(3, -1))
         if past:
             keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
-        token = token + self.self_out(attend(query, keys, values)[:, 0])
+        token = self._leave(self.self_norm, token, self.self_out(attend(query, keys, values)[:, 0]))
         return self._read_media(token, by_media, memory), (keys, values)
 
-    def _read_media(self, tokens: Tensor, by_media: Rows, memory: KeyValues) -> Tensor:
-        queries = self._heads(by_media.spread(self.cross_query(self.cross_norm(tokens))))
-        tokens = tokens + self.dropout(self.cross_out(by_media.pack(attend(queries, *memory))))
-        return tokens + self.dropout(self.feed_forward(tokens))
+    def _read_media(self, tokens: Tensor, by_media: Rows, memory: KeyValues | Tensor) -> Tensor:
+        queries = self._heads(by_media.spread(self.cross_query(self._enter(self.cross_norm, tokens))))
+        attended = self._attend_unprojected(queries, memory) if isinstance(memory, Tensor) else attend(queries, *memory)
+        tokens = self._leave(self.cross_norm, tokens, self.cross_out(by_media.pack(attended)))
+        return self._leave(self.feed_norm, tokens, self.feed_forward(self._enter(self.feed_norm, tokens)))
+
+    def _attend_unprojected(self, queries: Tensor, memory: Tensor) -> Tensor:
+        """As `attend` to the projection of `memory`, but projects the queries and results, of which there are fewer."""
+        to_keys, to_values = self.cross_kv.weight.view(2, self.heads, queries.shape[-1], -1)
+        # The keys' bias would raise all of a query's scores alike.
+        wide = torch.einsum("fhqd,hdw->fhqw", queries * queries.shape[-1] ** -0.5, to_keys).flatten(1, 2)
+        mixed = ((wide @ memory.mT).softmax(-1) @ memory).unflatten(1, (self.heads, -1))
+        return torch.einsum("fhqw,hdw->fqhd", mixed, to_values).flatten(2) + self.cross_kv.bias.chunk(2)[1]
+
+    def _enter(self, norm: nn.Module, tokens: Tensor) -> Tensor:
+        return tokens if self.post_norm else norm(tokens)
+
+    def _leave(self, norm: nn.Module, tokens: Tensor, update: Tensor) -> Tensor:
+        tokens = tokens + self.dropout(update)
+        return norm(tokens) if self.post_norm else tokens
 
     def _heads(self, rows: Tensor) -> Tensor:
         return rows.unflatten(2, (self.heads, -1)).transpose(1, 2)

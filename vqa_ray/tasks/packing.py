@@ -30,6 +30,18 @@ class Rows:
         length = int((starts + lengths).max())
         return cls(_tensor(ranges(rows * length + starts, lengths), device), int(rows.max()) + 1, length)
 
+    @classmethod
+    def of_sorted(cls, rows: Tensor, count: int) -> Self:
+        """For single tokens, in the ascending `rows` of `count`."""
+        places = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
+        length = int(places.max()) + 1
+        return cls(rows * length + places, count, length)
+
+    @property
+    def owners(self) -> Tensor:
+        """Each token's row."""
+        return self.slots // self.length
+
     def spread(self, tokens: Tensor) -> Tensor:
         """From [tokens, width] to [count, length, width], with zeros in the places left over."""
         rows = tokens.new_zeros(self.count * self.length, tokens.shape[1])

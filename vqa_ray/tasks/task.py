@@ -1,17 +1,18 @@
 """What training, evaluation and serving need from a task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from vqa_ray.encoders import Tokens
 from vqa_ray.features.table import Features, Indices, take
+from vqa_ray.tasks.scoring import Scorer
 
 Prediction = dict[str, Any]
 Shapes = dict[str, tuple[int, int]]
@@ -30,16 +31,6 @@ class Samples:
     """How many terms each sample adds to the loss."""
     loss: Callable[[nn.Module, Indices], Tensor]
     """The summed loss of a model on some of the samples."""
-
-
-class Scorer(Protocol):
-    """Scores predictions for a fixed list of examples."""
-
-    def statistics(self, predictions: Sequence[str]) -> NDArray[np.float64]:
-        """Figures [examples, figures] that add up over examples, which lets any subset be scored."""
-
-    def scores(self, totals: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
-        """Each score [...] from summed statistics [..., figures]."""
 
 
 class Task(Protocol):
@@ -64,10 +55,24 @@ class Task(Protocol):
 
     def predict_batch(self, model: Any, features: Features) -> list[Prediction]: ...
 
+    def quick(self) -> Self:
+        """The task as it predicts after each epoch, with a cheap method in place of a costly one."""
+
     def guess(self, examples: pa.Table) -> list[str]:
         """The `prior` control: predictions made without the media."""
 
     def scorer(self, examples: pa.Table) -> Scorer: ...
+
+
+@runtime_checkable
+class Groundable(Protocol):
+    """A task that can use an encoder whose text tower places phrases among its pictures."""
+
+    def phrases(self, examples: pa.Table) -> list[str]:
+        """What the text tower should read of the training `examples`."""
+
+    def grounded(self, examples: pa.Table, phrases: Mapping[str, Tokens], media: Tensor) -> Task:
+        """The task, given the features of those `phrases` and of some training `media` [files, tokens, width]."""
 
 
 @torch.inference_mode()
@@ -80,11 +85,3 @@ def predict(task: Task, model: nn.Module, features: Features) -> list[Prediction
     for start in range(0, len(order), PREDICT_BATCH):
         predictions += task.predict_batch(model, take(features, order[start : start + PREDICT_BATCH]))
     return [predictions[place] for place in np.argsort(order)]
-
-
-def score(scorer: Scorer, predictions: Sequence[str]) -> dict[str, float]:
-    return summarise(scorer, scorer.statistics(predictions))
-
-
-def summarise(scorer: Scorer, statistics: NDArray[np.float64]) -> dict[str, float]:
-    return {name: float(value) for name, value in scorer.scores(statistics.sum(0)).items()}

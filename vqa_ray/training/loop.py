@@ -15,9 +15,11 @@ from vqa_ray.config import Job, Precision
 from vqa_ray.devices import autocast, device_of
 from vqa_ray.errors import UserError
 from vqa_ray.features.table import Features, Indices, take
-from vqa_ray.tasks.task import Samples, Task, predict, score
+from vqa_ray.tasks.scoring import score
+from vqa_ray.tasks.task import Samples, Task, predict
 from vqa_ray.training import ranks
 from vqa_ray.training.batches import plan_epoch
+from vqa_ray.training.schedule import Schedule
 from vqa_ray.training.state import Epoch, State
 
 MAX_GRADIENT_NORM = 1.0
@@ -44,15 +46,16 @@ def fit(
     """
     torch.manual_seed(job.seed)
     shapes = {column: table.shape for column, table in train.features.items()}
-    state = State(task.build_model(shapes).to(device), shapes, job.train)
+    samples = task.samples(*train)
+    schedule = Schedule(job, math.ceil(len(samples.media) / job.train.batch_size))
+    state = State(task.build_model(shapes).to(device), shapes, schedule.weight_decay)
     if checkpoint:
         state.restore(checkpoint)
     replica = ranks.replicate(state.model)
-    samples = task.samples(*train)
-    validate = _validator(job, task, val)
+    validate = _validator(job, task.quick(), val)
 
     while (done := len(state.history)) < job.train.epochs and done - state.best_epoch < job.train.patience:
-        epoch = {"train_loss": _train_epoch(job, state, replica, samples, advance)}
+        epoch = {"train_loss": _train_epoch(schedule, state, replica, samples, advance)}
         if not math.isfinite(epoch["train_loss"]):
             raise UserError(f"training diverged in epoch {done + 1}; lower train.learning_rate")
         state.history.append(epoch | validate(state.average))
@@ -91,24 +94,19 @@ def _merit(job: Job, task: Task, epoch: Epoch) -> tuple[float, float]:
 
 
 def _train_epoch(
-    job: Job, state: State, replica: nn.Module, samples: Samples, advance: Callable[[float], None]
+    schedule: Schedule, state: State, replica: nn.Module, samples: Samples, advance: Callable[[float], None]
 ) -> float:
-    settings, epoch = job.train, len(state.history)
+    job, epoch = schedule.job, len(state.history)
     # Each epoch has its own seeds, so a resumed run goes on as an unbroken one would.
     torch.manual_seed(np.random.default_rng([job.seed, epoch, ranks.rank() + 1]).integers(2**32))
-    rng = np.random.default_rng([job.seed, epoch])
+    rng = np.random.default_rng([job.seed, epoch]) if job.train.shuffle else None
     total = torch.zeros((), device=device_of(replica))
     replica.train()
-    batches = plan_epoch(samples.media, settings.batch_size, settings.group_size, rng)
-    steps = len(batches)
-    for done, batch in enumerate(batches, epoch * steps):
+    batches = plan_epoch(samples.media, job.train.batch_size, job.train.group_size, rng)
+    for done, batch in enumerate(batches, epoch * schedule.epoch_steps):
         total += backward(replica, samples, batch, job.precision)
-        warmup = min(1, (done + 1) / max(settings.warmup_epochs * steps, 1))
-        decay = (1 + math.cos(math.pi * done / (settings.epochs * steps))) / 2
-        # The average's horizon grows from nothing, so that it forgets the random start.
-        horizon = min(settings.average_epochs * steps, done / 4)
-        step(state, settings.learning_rate * warmup * decay, 1 / max(horizon, 1))
-        advance((done + 1) / steps)
+        step(state, schedule.learning_rate(done), schedule.average_weight(done))
+        advance((done + 1) / schedule.epoch_steps)
     return sum(ranks.gather(total.item())) / int(samples.terms.sum())
 
 

@@ -21,8 +21,7 @@ class Predictor:
 
     def decode(self, media: bytes, question: str | None = None) -> Inputs:
         """Raises `MediaError` for a bad file, and `UserError` for a bad question."""
-        check_question(self.bundle, question)
-        content = {"media": media, "question": " ".join((question or "").split()).encode()}
+        content = {"media": media, "question": (checked_question(self.bundle, question) or "").encode()}
         return {column: stream.decode(content[column]) for column, stream in self.bundle.streams.items()}
 
     def __call__(self, media: bytes, question: str | None = None) -> Prediction:
@@ -38,7 +37,8 @@ class Predictor:
         return predict(self.bundle.task, self.bundle.model, features)[0]
 
 
-def check_question(bundle: Bundle, question: str | None) -> None:
+def checked_question(bundle: Bundle, question: str | None) -> str | None:
+    """`question`, with its white space tidied."""
     if "question" not in bundle.streams:
         if question is not None:
             raise UserError(f"a {bundle.job.task} model takes no question")
@@ -46,3 +46,4 @@ def check_question(bundle: Bundle, question: str | None) -> None:
         raise UserError(f"a {bundle.job.task} model needs a question")
     elif len(question) > MAX_TEXT_CHARACTERS:
         raise UserError(f"the question is past the limit of {MAX_TEXT_CHARACTERS} characters")
+    return question and " ".join(question.split())

@@ -36,4 +36,6 @@ def gather(value: T) -> list[T]:
 
 def replicate(model: nn.Module) -> nn.Module:
     """`model`, with its gradients averaged over the ranks."""
-    return DistributedDataParallel(model, gradient_as_bucket_view=True) if count() > 1 else model
+    if count() == 1:
+        return model
+    return DistributedDataParallel(model, broadcast_buffers=False, gradient_as_bucket_view=True)

@@ -9,7 +9,6 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from vqa_ray.config import Train
 from vqa_ray.errors import UserError
 from vqa_ray.tasks.task import Shapes
 
@@ -28,7 +27,7 @@ class Progress(NamedTuple):
 
 
 class State:
-    def __init__(self, model: nn.Module, shapes: Shapes, settings: Train) -> None:
+    def __init__(self, model: nn.Module, shapes: Shapes, weight_decay: float) -> None:
         self.model = model
         self.shapes = shapes
         self.average = deepcopy(model).requires_grad_(False).eval()
@@ -39,7 +38,7 @@ class State:
         matrices = [weight for weight in model.parameters() if weight.ndim > 1]
         vectors = [weight for weight in model.parameters() if weight.ndim <= 1]
         groups: list[dict[str, Any]] = [{"params": matrices}, {"params": vectors, "weight_decay": 0}]
-        self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=settings.weight_decay, fused=True)
+        self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), eps=1e-9, weight_decay=weight_decay, fused=True)
 
     def save(self, folder: Path) -> None:
         tensors = {f"model/{name}": weight for name, weight in self.model.state_dict().items()}

@@ -1,36 +1,39 @@
-"""Consensus decoding: of many sampled captions, the one that the others would score highest."""
+"""Consensus, or minimum Bayes risk: the captions that a jury of other captions would score highest."""
 
-from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from vqa_ray.tasks.caption.metrics import CIDER_SIGMA
-from vqa_ray.tasks.caption.ngrams import ORDERS
+from vqa_ray.tasks.caption.ngrams import ngrams
+from vqa_ray.tasks.caption.vocabulary import Caption
 
 RARITY_PER_WORD = 0.5
 
+Vote = tuple[Caption, float]
+"""A juror, and its weight."""
 
-def consensus(captions: Sequence[Sequence[int]], rarity: NDArray[np.float32]) -> Sequence[int]:
-    """The caption most like the rest, by a CIDEr in which an n-gram weighs as its rarest word, and a little more."""
-    draws = Counter(map(tuple, captions))
-    distinct, weights = list(draws), rarity.tolist()
-    similarity = np.zeros((len(distinct), len(distinct)))
-    for order in range(1, ORDERS + 1):
-        columns: dict[tuple[int, ...], int] = {}
-        places = [
-            (row, columns.setdefault(caption[start : start + order], len(columns)))
-            for row, caption in enumerate(distinct)
-            for start in range(len(caption) - order + 1)
-        ]
-        vectors = np.zeros((len(distinct), len(columns)))
-        if places:
-            vectors[*zip(*places, strict=True)] = 1
-        vectors *= [max(weights[word] for word in gram) + RARITY_PER_WORD * (order - 1) for gram in columns]
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-9
-        similarity += vectors @ vectors.T
-    lengths = np.array([len(caption) for caption in distinct])
-    similarity *= np.exp(-((lengths - lengths[:, None]) ** 2) / (2 * CIDER_SIGMA**2))
-    # A draw does not vote for itself. Rounding lets the first of equals win on any hardware.
-    return distinct[(similarity @ list(draws.values()) - similarity.diagonal()).round(6).argmax()]
+
+def rank(candidates: Sequence[Caption], votes: Sequence[Vote], rarity: NDArray[np.float32]) -> list[Caption]:
+    """The distinct `candidates`, best first, by a CIDEr in which an n-gram weighs a little over its rarest word."""
+    distinct = list(dict.fromkeys(candidates))
+    jurors, weights = zip(*votes, strict=True)
+    lengths = list(map(len, captions := [*distinct, *jurors]))
+    words = np.fromiter(chain.from_iterable(captions), np.int64)
+    similarity = np.zeros((len(distinct), len(jurors)))
+    for order, (starts, rows, grams) in enumerate(ngrams(words, lengths)):
+        rarest = rarity[words[starts[:, None] + np.arange(order + 1)]].max(1) + RARITY_PER_WORD * order
+        columns = np.zeros(grams.max(initial=0) + 1)
+        columns[grams] = rarest
+        vectors = csr_array((rarest, (rows, grams)), shape=(len(captions), len(columns)), dtype=np.float64)
+        norms = np.sqrt(vectors.power(2).sum(1)) + 1e-9
+        ours, theirs = vectors[: len(distinct)], vectors[len(distinct) :]
+        ours.data = columns[ours.indices]  # A repeat lengthens a candidate's vector, and earns nothing.
+        similarity += (ours @ theirs.T).toarray() / norms[: len(distinct), None] / norms[len(distinct) :]
+    gaps = np.subtract.outer(lengths[: len(distinct)], lengths[len(distinct) :])
+    merits = (similarity * np.exp(-(gaps**2) / (2 * CIDER_SIGMA**2))) @ weights
+    # Rounding lets the first of equals win on any hardware.
+    return [distinct[row] for row in np.argsort(-merits.round(6), kind="stable")]

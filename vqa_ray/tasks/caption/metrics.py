@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from vqa_ray.tasks.caption.ngrams import ORDERS, ngram_counts
-from vqa_ray.tasks.caption.vocabulary import words
+from vqa_ray.tasks.caption.words import terms
 
 ROUGE_BETA = 1.2
 CIDER_SIGMA = 6.0
@@ -19,14 +19,14 @@ class CaptionScorer:
     """Scores one caption for each clip. CIDEr's document frequencies come from these references."""
 
     def __init__(self, references: Sequence[Sequence[str]]) -> None:
-        self.references = [words(caption) for clip in references for caption in clip]
+        self.references = [terms(caption) for clip in references for caption in clip]
         self.sizes = np.array([len(clip) for clip in references])
         self.starts = self.sizes.cumsum() - self.sizes
         self.owners = np.repeat(np.arange(len(references)), self.sizes)
         self.lengths = np.array([len(reference) for reference in self.references])
 
     def statistics(self, predictions: Sequence[str]) -> Figures:
-        captions = [words(caption) for caption in predictions]
+        captions = [terms(caption) for caption in predictions]
         lengths = np.array([len(caption) for caption in captions])
         gaps = self.lengths - lengths[self.owners]
         matches, similarity = [], np.zeros(len(self.references))

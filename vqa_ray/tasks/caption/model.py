@@ -1,54 +1,104 @@
 """A transformer decoder over frozen features."""
 
-from typing import cast
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from vqa_ray.tasks.caption.grounding import Grounding
 from vqa_ray.tasks.caption.settings import CaptionSettings
 from vqa_ray.tasks.layers import Dropout, KeyValues, Layer, Memory
 from vqa_ray.tasks.packing import Packing, Rows
 
 
+class Context(NamedTuple):
+    """What is worked out once for a batch of clips."""
+
+    words: Tensor
+    """The embeddings [vocabulary, width]."""
+    tokens: Tensor
+    """The clips' features at the model's width [clips, tokens, width]."""
+    projected: list[KeyValues]
+    """Each layer's keys and values for those, or nothing."""
+    matches: Tensor | None
+    """How well each word suits each clip [clips, vocabulary]."""
+
+    def memory(self, layer: int) -> KeyValues | Tensor:
+        return self.projected[layer] if self.projected else self.tokens
+
+
 class Captioner(nn.Module):
-    def __init__(self, settings: CaptionSettings, vocabulary: int, tokens: int, feature_width: int) -> None:
+    positions: Tensor
+
+    def __init__(
+        self, settings: CaptionSettings, vocabulary: int, shape: tuple[int, int], grounding: Grounding | None = None
+    ) -> None:
         super().__init__()
-        width = settings.width
-        self.memory = Memory(settings, tokens, feature_width)
-        self.words = nn.Parameter(torch.randn(vocabulary, width) * width**-0.5)
-        self.positions = nn.Parameter(torch.randn(settings.max_words + 1, width) * width**-0.5)
+        width, places = settings.width, settings.max_tokens + 1
+        self.max_tokens = settings.max_tokens
+        self.memory = Memory(settings, *shape)
+        if settings.tied_output:
+            self.words, self.output = nn.Parameter(torch.randn(vocabulary, width) * width**-0.5), None
+        else:
+            self.words, self.output = (nn.Parameter(torch.empty(vocabulary, width).uniform_(-0.1, 0.1)) for _ in "io")
+        if settings.positions == "learned":
+            self.scale, self.positions = 1.0, nn.Parameter(torch.randn(places, width) * width**-0.5)
+        else:  # Sinusoids would drown words of the usual size.
+            self.scale, self.positions = width**0.5, nn.Buffer(sinusoids(places, width), persistent=False)
         self.dropout = Dropout(settings.dropout)
         self.layers = cast(list[Layer], nn.ModuleList(Layer(settings) for _ in range(settings.layers)))
-        self.norm = nn.LayerNorm(width)
+        self.norm = nn.LayerNorm(width) if settings.norm == "pre" else nn.Identity()
         self.bias = nn.Parameter(torch.zeros(vocabulary))
+        self.grounding = grounding
+        if grounding:
+            self.gate = nn.Parameter(0.02 * torch.randn(width, 1))
+            self.meanings = nn.Parameter(0.7 * torch.randn(grounding.words.shape[1], width) * width**-0.5)
+            self.words.data /= 2
 
-    def project_memory(self, features: Tensor) -> list[KeyValues]:
-        """Each layer's keys and values for `features` [clips, tokens, feature width]."""
-        memory = self.memory(features)
-        return [layer.project_memory(memory) for layer in self.layers]
+    def read(self, features: Tensor, project: bool = True) -> Context:
+        """Reads `features` [clips, tokens, feature width]. To `project` them pays if enough words will attend."""
+        tokens = self.memory(features)
+        projected = [layer.project_memory(tokens) for layer in self.layers] if project else []
+        if not self.grounding:
+            return Context(self.words, tokens, projected, None)
+        # Mostly the text tower's meaning, so that a rare word behaves as its common kin do.
+        words = self.words / 2 + self.grounding.words @ self.meanings
+        return Context(words, tokens, projected, self.grounding.word_matches(features))
 
     def forward(self, features: Tensor, words: Tensor, packing: Packing) -> Tensor:
         """Logits [tokens, vocabulary] of the word after each of the packed `words` [tokens]."""
-        hidden = self.dropout(self.embed(words, packing.positions))
-        for layer, memory in zip(self.layers, self.project_memory(features), strict=True):
-            hidden = layer(hidden, packing, memory)
-        return self.logits(hidden)
+        context = self.read(features)
+        hidden = self.dropout(self.embed(words, packing.positions, context))
+        for index, layer in enumerate(self.layers):
+            hidden = layer(hidden, packing, context.memory(index))
+        return self.logits(hidden, packing.by_media.owners, context)
 
     def step(
-        self, words: Tensor, by_clip: Rows, cache: list[KeyValues], memory: list[KeyValues]
+        self, words: Tensor, by_clip: Rows, cache: list[KeyValues], context: Context
     ) -> tuple[Tensor, list[KeyValues]]:
         """Logits [captions, vocabulary] after `words` [captions], given the `cache` of the words before."""
         position = cache[0][0].shape[2] if cache else 0
-        hidden = self.embed(words, torch.full_like(words, position))
+        hidden = self.embed(words, torch.full_like(words, position), context)
         grown = []
         for index, layer in enumerate(self.layers):
-            hidden, past = layer.step(hidden, by_clip, cache[index] if cache else None, memory[index])
+            hidden, past = layer.step(hidden, by_clip, cache[index] if cache else None, context.memory(index))
             grown.append(past)
-        return self.logits(hidden), grown
+        return self.logits(hidden, by_clip.owners, context), grown
 
-    def embed(self, words: Tensor, positions: Tensor) -> Tensor:
-        return torch.embedding(self.words, words) + torch.embedding(self.positions, positions)
+    def embed(self, words: Tensor, positions: Tensor, context: Context) -> Tensor:
+        return torch.embedding(self.positions, positions).add(torch.embedding(context.words, words), alpha=self.scale)
 
-    def logits(self, hidden: Tensor) -> Tensor:
-        return linear(self.norm(hidden), self.words, self.bias)
+    def logits(self, hidden: Tensor, clips: Tensor, context: Context) -> Tensor:
+        """Logits [tokens, vocabulary] from the last `hidden` state of tokens about those `clips`."""
+        hidden = self.norm(hidden)
+        logits = linear(hidden, context.words if self.output is None else self.output, self.bias)
+        if context.matches is None:
+            return logits
+        # The gate learns where in a sentence the picture decides the word, and that holds for rare words too.
+        return logits.addcmul_(hidden @ self.gate, context.matches.to(logits.dtype)[clips])
+
+
+def sinusoids(places: int, width: int) -> Tensor:
+    angles = torch.arange(places)[:, None] * 10_000 ** (-torch.arange(0, width, 2) / width)
+    return torch.stack([angles.sin(), angles.cos()], 2).flatten(1)[:, :width]

@@ -6,7 +6,7 @@ import numpy as np
 
 from vqa_ray.tasks.caption.metrics import CaptionScorer
 from vqa_ray.tasks.caption.ngrams import ngram_counts
-from vqa_ray.tasks.task import score
+from vqa_ray.tasks.scoring import score
 
 SAMPLE_CLIPS = 500
 SHORTLIST = 12

@@ -2,34 +2,40 @@
 
 import json
 from array import array
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from heapq import nsmallest
 from itertools import chain
 from pathlib import Path
 from typing import ClassVar, Self
+from zlib import crc32
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from vqa_ray.devices import device_of
+from vqa_ray.encoders import Tokens
 from vqa_ray.features.table import Features, Indices, ranges
-from vqa_ray.tasks.caption.consensus import consensus
-from vqa_ray.tasks.caption.generation import generate, sampler
+from vqa_ray.tasks.caption.decoding import decode
+from vqa_ray.tasks.caption.grounding import Grounding
 from vqa_ray.tasks.caption.loss import SmoothedCrossEntropy
 from vqa_ray.tasks.caption.metrics import CaptionScorer
 from vqa_ray.tasks.caption.model import Captioner
 from vqa_ray.tasks.caption.prior import best_constant_caption
 from vqa_ray.tasks.caption.settings import CaptionJob
-from vqa_ray.tasks.caption.vocabulary import END, START, encode, fit_tokenizer, word_rarity
+from vqa_ray.tasks.caption.vocabulary import END, START, encode, fit_tokenizer, spellings, word_rarity
+from vqa_ray.tasks.caption.words import words
 from vqa_ray.tasks.packing import Packing
 from vqa_ray.tasks.task import Prediction, Samples, Shapes
 
-SAMPLED_AT_ONCE = {"cpu": 512, "cuda": 16384}
+RETRIEVABLE_CAPTIONS = 20_000
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class CaptionTask:
     tokenizer: Tokenizer
     rarity: NDArray[np.float32]
     prior: str
+    grounding: Grounding | None = None
 
     @classmethod
     def fit(cls, job: CaptionJob, examples: pa.Table) -> Self:
@@ -48,18 +55,34 @@ class CaptionTask:
         tokenizer = fit_tokenizer(chain.from_iterable(references), job.vocabulary)
         return cls(job, tokenizer, word_rarity(tokenizer, references), best_constant_caption(references))
 
+    def phrases(self, examples: pa.Table) -> list[str]:
+        return [*spellings(self.tokenizer), *_retrievable(examples)] if self.job.model.grounded else []
+
+    def grounded(self, examples: pa.Table, phrases: Mapping[str, Tokens], media: Tensor) -> Self:
+        def features(texts: list[str]) -> Tensor:
+            return torch.from_numpy(np.concatenate([phrases[text] for text in texts]))
+
+        captions = _retrievable(examples)
+        tokens = [ids[: self.job.model.max_tokens] for ids in encode(self.tokenizer, captions)]
+        vectors = features(spellings(self.tokenizer)), features(captions)
+        return replace(self, grounding=Grounding.fit(self.job.features, media, *vectors, tokens))
+
     @classmethod
     def load(cls, job: CaptionJob, folder: Path) -> Self:
         saved = json.loads((folder / "captions.json").read_bytes())
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        return cls(job, tokenizer, np.array(saved["rarity"], np.float32), saved["prior"])
+        grounding = Grounding(**load_file(folder / "grounding.safetensors")) if saved["grounded"] else None
+        return cls(job, tokenizer, np.array(saved["rarity"], np.float32), saved["prior"], grounding)
 
     def save(self, folder: Path) -> None:
         self.tokenizer.save(str(folder / "tokenizer.json"))
-        (folder / "captions.json").write_text(json.dumps({"prior": self.prior, "rarity": self.rarity.tolist()}))
+        saved = {"prior": self.prior, "rarity": self.rarity.tolist(), "grounded": bool(self.grounding)}
+        (folder / "captions.json").write_text(json.dumps(saved))
+        if self.grounding:
+            save_file(self.grounding.stored(), folder / "grounding.safetensors")
 
     def build_model(self, shapes: Shapes) -> Captioner:
-        return Captioner(self.job.model, self.tokenizer.get_vocab_size(), *shapes["media"])
+        return Captioner(self.job.model, self.tokenizer.get_vocab_size(), shapes["media"], deepcopy(self.grounding))
 
     def samples(self, examples: pa.Table, features: Features) -> Samples:
         references = examples["references"].combine_chunks()
@@ -71,16 +94,25 @@ class CaptionTask:
             device = device_of(model)
             media, owners = clips.take(rows).distinct()
             places = ranges(starts[rows], lengths[rows])
-            words, targets = torch.from_numpy(ids[np.stack([places, places + 1])]).to(device).long()
-            logits = model(media.to(device), words, Packing.of(lengths[rows], owners, device, causal=True))
+            inputs, targets = torch.from_numpy(ids[np.stack([places, places + 1])]).to(device).long()
+            logits = model(media.to(device), inputs, Packing.of(lengths[rows], owners, device, causal=True))
             return SmoothedCrossEntropy.apply(logits, targets, self.job.model.label_smoothing)
 
         return Samples(clips.starts, lengths, loss)
 
     def predict_batch(self, model: Captioner, features: Features) -> list[Prediction]:
         media, owners = features["media"].distinct()
-        captions = self.tokenizer.decode_batch(self._generate(model, media.to(device_of(model))))
-        return [{"caption": captions[owner]} for owner in owners]
+        predictions: list[Prediction] = []
+        for best in decode(model, media.to(device_of(model)), self.job.decode, self.rarity):
+            captions = [" ".join(self.tokenizer.decode(caption).split()) for caption in best]
+            predictions.append(
+                {"caption": captions[0]} | ({"captions": captions} if self.job.decode.n_best > 1 else {})
+            )
+        return [predictions[owner] for owner in owners]
+
+    def quick(self) -> Self:
+        greedy = self.job.decode.model_copy(update={"method": "greedy", "n_best": 1})
+        return replace(self, job=self.job.model_copy(update={"decode": greedy}))
 
     def guess(self, examples: pa.Table) -> list[str]:
         return [self.prior] * len(examples)
@@ -91,19 +123,16 @@ class CaptionTask:
     def _token_ids(self, captions: list[str]) -> tuple[NDArray[np.int32], Indices]:
         """All the captions end to end, with their start and end tokens, and how many targets each has."""
         ids, lengths = array("i"), []
-        for words in encode(self.tokenizer, captions):
+        for tokens in encode(self.tokenizer, captions):
             # One that is cut short gets no end token, which would teach the model to stop mid-sentence.
-            caption = [START, *words, END][: self.job.model.max_words + 2]
+            caption = [START, *tokens, END][: self.job.model.max_tokens + 2]
             ids.extend(caption)
             lengths.append(len(caption) - 1)
         return np.array(ids), np.array(lengths)
 
-    def _generate(self, model: Captioner, clips: Tensor) -> Sequence[Sequence[int]]:
-        settings, max_words = self.job.decode, self.job.model.max_words
-        if settings.method == "greedy":
-            return generate(model, clips, max_words)
-        choose, each, captions = sampler(settings, max_words, clips.device), settings.samples, []
-        for batch in clips.split(max(1, SAMPLED_AT_ONCE[clips.device.type] // each)):
-            drawn = generate(model, batch, max_words, choose, each)
-            captions += [consensus(drawn[start : start + each], self.rarity) for start in range(0, len(drawn), each)]
-        return captions
+
+def _retrievable(examples: pa.Table) -> list[str]:
+    """A sample of the captions, by their hash, so that little of it changes as the data grows."""
+    captions = (caption for chunk in examples["references"].chunks for caption in chunk.flatten().to_pylist())
+    sampled = nsmallest(RETRIEVABLE_CAPTIONS, captions, lambda caption: crc32(caption.encode()))
+    return [" ".join(words(caption)) for caption in sampled]

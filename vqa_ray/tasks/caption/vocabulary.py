@@ -1,44 +1,59 @@
 """The words that a caption model reads and writes."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
-from tokenizers.models import WordLevel
-from tokenizers.pre_tokenizers import WhitespaceSplit
-from tokenizers.trainers import WordLevelTrainer
+from tokenizers import Tokenizer, decoders, pre_tokenizers
+from tokenizers.models import BPE, WordLevel
+from tokenizers.trainers import BpeTrainer, WordLevelTrainer
 
 from vqa_ray.errors import UserError
 from vqa_ray.tasks.caption.settings import Vocabulary
+from vqa_ray.tasks.caption.words import words
 
 SPECIALS = ["<unk>", "<start>", "<end>"]
 UNKNOWN, START, END = range(3)
+WORD_START = "▁"
 
-# Marks between digits stay, as in 3.5 and 10:30. Angle brackets go, so no text can spell a special token.
-PUNCTUATION = re.compile(r'[!?;"“”<>]|(?<!\d)[.,:]|[.,:](?!\d)')
-
-
-def words(caption: str) -> list[str]:
-    """Lower-cased and split at white space, without sentence punctuation."""
-    return PUNCTUATION.sub(" ", caption.lower()).split()
+Caption = tuple[int, ...]
+"""Token ids, with no start or end."""
 
 
 def fit_tokenizer(captions: Iterable[str], settings: Vocabulary) -> Tokenizer:
+    texts = [" ".join(words(caption)) for caption in captions]
+    return _fit_pieces(texts, settings.merges) if settings.merges else _fit_words(texts, settings)
+
+
+def _fit_words(texts: list[str], settings: Vocabulary) -> Tokenizer:
     tokenizer = Tokenizer(WordLevel(unk_token=SPECIALS[UNKNOWN]))
-    tokenizer.pre_tokenizer = WhitespaceSplit()
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     trainer = WordLevelTrainer(
-        vocab_size=settings.size + len(SPECIALS),
+        vocab_size=(sum(map(len, texts)) if settings.size == "all" else settings.size) + len(SPECIALS),
         min_frequency=settings.min_count,
         special_tokens=SPECIALS,
         show_progress=False,
     )
-    tokenizer.train_from_iterator((" ".join(words(caption)) for caption in captions), trainer)
+    tokenizer.train_from_iterator(texts, trainer)
     if tokenizer.get_vocab_size() == len(SPECIALS):
         raise UserError(f"no word occurs {settings.min_count} times in training; lower vocabulary.min_count")
     return tokenizer
+
+
+def _fit_pieces(texts: list[str], merges: int) -> Tokenizer:
+    tokenizer = Tokenizer(BPE(unk_token=SPECIALS[UNKNOWN]))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(WORD_START), decoders.Metaspace(WORD_START)
+    if not (letters := set(chain.from_iterable(texts)) - {" "}):
+        raise UserError("the training captions hold no words")
+    size = len(SPECIALS) + len(letters | {WORD_START}) + merges
+    tokenizer.train_from_iterator(texts, BpeTrainer(vocab_size=size, special_tokens=SPECIALS, show_progress=False))
+    return tokenizer
+
+
+def spellings(tokenizer: Tokenizer) -> list[str]:
+    """Each word or piece, in order, but for the special tokens."""
+    return [tokenizer.decode([token]) for token in range(len(SPECIALS), tokenizer.get_vocab_size())]
 
 
 def encode(tokenizer: Tokenizer, captions: Iterable[str]) -> Iterator[list[int]]:

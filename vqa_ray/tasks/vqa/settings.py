@@ -1,6 +1,6 @@
 from pydantic import PositiveInt
 
-from vqa_ray.config import ImageFeatures, Job, Section, TextFeatures, Transformer
+from vqa_ray.config import ImageFeatures, Job, Section, TextFeatures
 
 
 class Answers(Section):
@@ -10,7 +10,6 @@ class Answers(Section):
 
 class VqaJob(Job):
     question: TextFeatures = TextFeatures()
-    model: Transformer = Transformer()
     answers: Answers = Answers()
 
     @property

@@ -74,6 +74,9 @@ class VqaTask:
     def predict_batch(self, model: Answerer, features: Features) -> list[Prediction]:
         return [{"answer": self.answers[best]} for best in _logits(model, features).argmax(1).tolist()]
 
+    def quick(self) -> Self:
+        return self
+
     def guess(self, examples: pa.Table) -> list[str]:
         return [self.answers[best] for best in self.prior.guess(examples["question"].to_pylist())]
 

@@ -1,0 +1,29 @@
+"""From decoded frames to what a backbone reads."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+# A CPU is fastest while a batch's activations stay in its cache.
+FRAME_BATCH_PIXELS = {"cpu": 4 * 224**2, "cuda": 128 * 224**2}
+
+
+class Statistics(NamedTuple):
+    """Of each channel, for values from 0 to 1."""
+
+    mean: Sequence[float]
+    std: Sequence[float]
+
+
+def frames_of(pixels: bytes, size: int) -> NDArray[np.uint8]:
+    return np.frombuffer(pixels, np.uint8).reshape(-1, size, size, 3)
+
+
+def normalise(frames: Tensor, statistics: Statistics) -> Tensor:
+    """[..., 3, height, width] from uint8 `frames` [..., height, width, 3]."""
+    mean, std = (255 * torch.tensor(values, device=frames.device) for values in statistics)
+    return ((frames - mean) / std).movedim(-1, -3)

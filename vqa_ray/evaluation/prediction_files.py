@@ -1,0 +1,110 @@
+"""Files with a row for each prediction: Parquet, JSON Lines, CSV or JSON."""
+
+import csv
+import json
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from io import StringIO
+from itertools import count
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vqa_ray.datasets.files import text_of
+from vqa_ray.errors import UserError
+from vqa_ray.workspace import whole_file
+
+Row = dict[str, Any]
+
+OUR_COLUMNS = {"media", "content_hash", "model", "error"}
+# A spreadsheet runs a cell that starts so as a formula, unless an apostrophe comes first.
+FORMULA = r"(?='*\s*[=+\-@]|'*[\t\r])"
+
+
+def _write_parquet(rows: Sequence[Row], file: BinaryIO) -> None:
+    # Stated, or a night with no error would give that column another type.
+    schema = pa.schema({column: pa.list_(pa.string()) if column == "captions" else pa.string() for column in rows[0]})
+    pq.write_table(pa.Table.from_pylist(rows, schema), file)
+
+
+def _write_csv(rows: Sequence[Row], file: BinaryIO) -> None:
+    writer = csv.writer(text := StringIO())
+    writer.writerow(rows[0])
+    writer.writerows([re.sub(f"^{FORMULA}", "'", _cell(value)) for value in row.values()] for row in rows)
+    file.write(text.getvalue().encode())
+
+
+def _read_csv(path: Path) -> list[Row]:
+    rows = csv.DictReader(StringIO(_text(path), newline=""), restval="")
+    return [{column: re.sub(f"^'{FORMULA}", "", str(cell)) for column, cell in row.items()} for row in rows]
+
+
+class Format(NamedTuple):
+    read: Callable[[Path], Any]
+    write: Callable[[Sequence[Row], BinaryIO], object]
+
+
+FORMATS = {
+    ".parquet": Format(lambda path: pq.read_table(path).to_pylist(), _write_parquet),
+    ".jsonl": Format(
+        lambda path: [json.loads(line) for line in _text(path).split("\n") if line.strip()],
+        lambda rows, file: file.writelines(f"{json.dumps(row)}\n".encode() for row in rows),
+    ),
+    ".csv": Format(_read_csv, _write_csv),
+    ".json": Format(lambda path: json.loads(_text(path)), lambda rows, file: file.write(json.dumps(rows).encode())),
+}
+
+
+def read_predictions(path: Path) -> Any:
+    """What `path` holds, which for a JSON file can be anything."""
+    try:
+        return _format(path).read(path)
+    except (ValueError, csv.Error) as error:
+        raise UserError(f"{path} is not valid {path.suffix[1:].upper()}: {error}") from error
+
+
+def earlier_rows(path: Path) -> list[Row]:
+    """What an earlier `write_predictions` left at `path`. Any other file there is an error."""
+    _format(path)
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return []
+    rows = read_predictions(path) if path.is_file() else None
+    if not (rows and isinstance(rows, list) and all(isinstance(r, dict) and r.keys() >= OUR_COLUMNS for r in rows)):
+        raise UserError(f"{path} exists, and is no earlier output of predict; remove it or name another file")
+    return rows
+
+
+def write_predictions(rows: Sequence[Row], path: Path) -> Path | None:
+    """Replaces `path` in one step. If that loses any prediction, the earlier file is copied first to the result."""
+    kept, copy = set(map(_content, rows)), None
+    if any(not row["error"] and _content(row) not in kept for row in earlier_rows(path)):
+        copy = next(free for number in count(1) if not (free := Path(f"{path}.{number}")).exists())
+        with path.open("rb") as earlier, whole_file(copy) as file:
+            shutil.copyfileobj(earlier, file)
+    with whole_file(path) as file:
+        _format(path).write(rows, file)
+    return copy
+
+
+def _format(path: Path) -> Format:
+    if path.suffix.lower() not in FORMATS:
+        raise UserError(f"{path} should end in one of {', '.join(FORMATS)}")
+    return FORMATS[path.suffix.lower()]
+
+
+def _text(path: Path) -> str:
+    return text_of(path, path.read_bytes())
+
+
+def _cell(value: object) -> str:
+    return (
+        "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    )
+
+
+def _content(row: Row) -> tuple[tuple[str, str], ...]:
+    """The same for a row in every format."""
+    return tuple((column, _cell(value)) for column, value in row.items() if value)

@@ -1,0 +1,81 @@
+"""What a two-tower encoder knows of the training words and captions: how well each suits a clip."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm, normalize, pad
+from torch.nn.utils.rnn import pad_sequence
+
+from vqa_ray.config import ImageFeatures
+from vqa_ray.tasks.caption.consensus import Vote
+from vqa_ray.tasks.caption.vocabulary import END, SPECIALS
+
+NEIGHBOURS = 256
+NEIGHBOUR_TEMPERATURE = 0.05
+
+
+class Grounding(nn.Module):
+    """Nothing here is trained, so it is no part of a checkpoint."""
+
+    summaries: Tensor
+    """Which of a clip's tokens are its frames' summaries."""
+    centre: Tensor
+    """The mean clip [width]."""
+    words: Tensor
+    """[vocabulary, width]"""
+    captions: Tensor
+    """[captions, width]"""
+    caption_tokens: Tensor
+    """[captions, length], each followed by at least one end token."""
+
+    def __init__(self, **tensors: Tensor) -> None:
+        super().__init__()
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor.float() if tensor.is_floating_point() else tensor, persistent=False)
+
+    @classmethod
+    def fit(
+        cls, settings: ImageFeatures, clips: Tensor, words: Tensor, captions: Tensor, tokens: Sequence[Sequence[int]]
+    ) -> Self:
+        """From the features of training `clips`, of the ordinary `words`, and of `captions` with those `tokens`."""
+        in_frame = torch.arange(clips.shape[1]) * settings.period % (1 + settings.grid**2)
+        summaries = (in_frame == 0).nonzero()[:, 0]
+        return cls(
+            summaries=summaries,
+            centre=_direction(clips[:, summaries]).mean(0),
+            words=pad(_centred(words), (0, 0, len(SPECIALS), 0)),
+            captions=_centred(captions),
+            caption_tokens=pad_sequence([torch.tensor([*ids, END], dtype=torch.int32) for ids in tokens], True, END),
+        )
+
+    def stored(self) -> dict[str, Tensor]:
+        tensors = dict(self.named_buffers())
+        return tensors | {name: tensors[name].half() for name in ("words", "captions")}
+
+    def word_matches(self, features: Tensor) -> Tensor:
+        """Standard scores [clips, vocabulary] of how well each word suits `features` [clips, tokens, width]."""
+        matches = _direction(features[:, self.summaries]) @ self.words.T
+        return layer_norm(matches, matches.shape[1:], eps=1e-12)
+
+    def nearest_captions(self, features: Tensor) -> list[list[Vote]]:
+        """The training captions that suit each clip best, with weights that add up to 1."""
+        # Centred, or the same few captions would be near every clip.
+        clips = normalize(_direction(features[:, self.summaries]) - self.centre)
+        closeness, rows = (clips @ self.captions.T).topk(min(NEIGHBOURS, len(self.captions)))
+        weights = (closeness / NEIGHBOUR_TEMPERATURE).softmax(1)
+        return [
+            [(tuple(tokens[: tokens.index(END)]), weight) for tokens, weight in zip(*clip, strict=True)]
+            for clip in zip(self.caption_tokens[rows].tolist(), weights.tolist(), strict=True)
+        ]
+
+
+def _direction(summaries: Tensor) -> Tensor:
+    return normalize(summaries.float(), dim=2).mean(1)
+
+
+def _centred(phrases: Tensor) -> Tensor:
+    """Unit vectors, less what all phrases share, rounded as they are stored."""
+    phrases = normalize(phrases.float())
+    return normalize(phrases - phrases.mean(0)).half()

@@ -1,0 +1,17 @@
+"""How a caption divides into words."""
+
+import re
+
+# Marks stay within a number or a word, as in 3.5, 10:30, t-shirt and man's.
+# Angle brackets go, so no text can spell a special token.
+PUNCTUATION = re.compile(r"""[-'.,:!?;"`“”…–—<>()\[\]{}](?!(?<=\d[.,:])\d|(?<=\w[-'])\w)""")  # noqa: RUF001
+
+
+def words(caption: str) -> list[str]:
+    """What a model reads and writes: lower-cased and split at white space, without punctuation."""
+    return PUNCTUATION.sub(" ", caption.lower().replace("’", "'").replace("‘", "'")).split()  # noqa: RUF001
+
+
+def terms(caption: str) -> list[str]:
+    """What is scored. An ending such as the s of man's counts by itself, as in the COCO evaluation."""
+    return words(caption.replace("'", " ").replace("’", " "))  # noqa: RUF001

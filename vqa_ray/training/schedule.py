@@ -1,0 +1,36 @@
+"""What changes from step to step, and with the size of the data."""
+
+import math
+from dataclasses import dataclass
+
+from vqa_ray.config import Job
+
+FULL_DECAY_STEPS = 1000
+
+
+@dataclass(frozen=True)
+class Schedule:
+    job: Job
+    epoch_steps: int
+
+    @property
+    def steps(self) -> int:
+        return self.job.train.epochs * self.epoch_steps
+
+    @property
+    def weight_decay(self) -> float:
+        """Less in a long run: decay that keeps 500 clips from being learnt by heart would erase 500,000."""
+        return self.job.train.weight_decay * min(1, FULL_DECAY_STEPS / self.steps) ** 0.5
+
+    def learning_rate(self, done: int) -> float:
+        """For the step after `done` others."""
+        settings, step = self.job.train, done + 1
+        in_epochs = math.inf if settings.warmup_epochs is None else settings.warmup_epochs * self.epoch_steps
+        warmup = max(min(settings.warmup_steps, in_epochs), 1)
+        if settings.schedule == "noam":
+            return settings.learning_rate * self.job.model.width**-0.5 * min(step**-0.5, step * warmup**-1.5)
+        return settings.learning_rate * min(1, step / warmup) * (1 + math.cos(math.pi * done / self.steps)) / 2
+
+    def average_weight(self, done: int) -> float:
+        """The newest weights' share of the average. Its horizon grows from nothing, to forget the random start."""
+        return 1 / max(min(self.job.train.average_epochs * self.epoch_steps, done / 4), 1)
