@@ -30,4 +30,6 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks.decoding "$(CLIPS)"
 	$(BIN)/python -m benchmarks.caption_training "$(ANNOTATIONS)"
+	$(BIN)/python -m benchmarks.generation "$(ANNOTATIONS)"
+	$(BIN)/python -m benchmarks.metrics "$(ANNOTATIONS)"
 	$(BIN)/python -m benchmarks.extraction "$(CLIPS)"

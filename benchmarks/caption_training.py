@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from benchmarks.padded import PaddedCaptioner
+from benchmarks.padded import PaddedCaptioner, captions_of
 from benchmarks.timing import report, seconds
 from vqa_ray.config import Precision
 from vqa_ray.datasets import read_examples
@@ -19,7 +19,6 @@ from vqa_ray.features.table import FeatureTable, Indices
 from vqa_ray.recipes import load_job
 from vqa_ray.tasks.caption.settings import CaptionJob
 from vqa_ray.tasks.caption.task import CaptionTask
-from vqa_ray.tasks.caption.vocabulary import END, START, encode
 from vqa_ray.training import loop
 from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.state import State
@@ -33,11 +32,10 @@ def compare(job: CaptionJob, task: CaptionTask, examples: pa.Table, precision: P
     clips = rng.standard_normal((len(examples), TOKENS, WIDTH), np.float32).astype(np.float16)
     samples = task.samples(examples, {"media": FeatureTable.of(list(clips))})
     shapes = {"media": (TOKENS, WIDTH)}
-    state = State(task.build_model(shapes).to(device), shapes, job.train)
+    state = State(task.build_model(shapes).to(device), shapes, job.train.weight_decay)
     padded = PaddedCaptioner(state.model, job.model).to(device)
     optimizer = torch.optim.AdamW(padded.parameters(), 1e-4, fused=True)
-    texts = examples["references"].combine_chunks().flatten().to_pylist()
-    captions = [torch.tensor([START, *ids, END][: job.model.max_words + 2]) for ids in encode(task.tokenizer, texts)]
+    captions = captions_of(task, examples)
     batches = iter(plan_epoch(samples.media, job.train.batch_size, job.train.group_size, rng))
 
     def padded_loss(batch: Indices) -> torch.Tensor:

@@ -6,10 +6,11 @@ from pathlib import Path
 import decord
 import numpy as np
 
-from benchmarks.timing import report, seconds
+from benchmarks.timing import compare
 from vqa_ray.media import video
 from vqa_ray.media.files import media_files, read_media
-from vqa_ray.media.framing import Frames, Framing, uniform_indices
+from vqa_ray.media.framing import Frames, Framing
+from vqa_ray.media.selection import uniform_indices
 
 
 def ours(clips: list[Path], count: int) -> list[Frames]:
@@ -35,11 +36,8 @@ def main() -> None:
         raise SystemExit(f"the decoders disagree: a frame differs by {worst:.1f} levels on average")
     print(f"{len(clips)} clips; the least alike pair of frames differs by {worst:.3f} levels on average")
 
-    rates: dict[object, list[float]] = {ours: [], theirs: []}
-    for _ in range(arguments.rounds):
-        for decode in ours, theirs:
-            rates[decode].append(len(clips) / seconds(lambda decode=decode: decode(clips, count)))
-    report("decoding", "clips/s", "decord", rates[ours], rates[theirs])
+    peers = {"decord": lambda: theirs(clips, count)}
+    compare("decoding", "clips/s", len(clips), lambda: ours(clips, count), peers, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,25 @@
 """Side-by-side timing."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from statistics import median
 
+Work = Callable[[], object]
 
-def seconds(work: Callable[[], object]) -> float:
+
+def seconds(work: Work) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def compare(name: str, unit: str, amount: int, ours: Work, peers: Mapping[str, Work], rounds: int) -> None:
+    """Times `ours` and each of the `peers` in turn, all doing the same `amount` of work."""
+    own, *others = zip(
+        *([amount / seconds(work) for work in (ours, *peers.values())] for _ in range(rounds)), strict=True
+    )
+    for peer, rates in zip(peers, others, strict=True):
+        report(name, unit, peer, list(own), list(rates))
 
 
 def report(name: str, unit: str, peer: str, ours: list[float], theirs: list[float]) -> None:

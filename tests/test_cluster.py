@@ -1,9 +1,12 @@
 """The whole chain through the command line, on real Ray, MLflow and HTTP."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
+from hashlib import sha256
+from pathlib import Path
 
 import mlflow
 import numpy as np
@@ -29,13 +32,14 @@ def trained(toys, tmp_path_factory):
     root = tmp_path_factory.mktemp("trained")
     own, workspace = type(toys)(shutil.copytree(toys.root, root / "toys")), Workspace.at(root / "workspace")
     (own.root / "caption" / "videos" / "video1.mp4").write_bytes(b"not a video")
+    grounded = [f"features.encoder={own.root / 'siglip'}", "decode.samples=16"]
     arguments = {
-        "caption": ["run", "caption", *own.overrides("caption"), "train.epochs=20", "train.patience=20"],
+        "caption": ["run", "caption", *own.overrides("caption"), *grounded, "train.epochs=20", "train.patience=20"],
         "vqa": ["run", "vqa", *own.overrides("vqa"), "train.workers=2"],
     }
     runs = {task: cli(workspace, *arguments[task]) for task in arguments}
     runs["again"] = cli(workspace, *arguments["caption"])
-    for encoder in "vit", "bert":
+    for encoder in "vit", "siglip", "bert":
         shutil.rmtree(own.root / encoder)
     return workspace, runs
 
@@ -84,17 +88,58 @@ def test_evaluate_gives_the_runs_scores(trained):
         assert result[part] == runs["vqa"][0][part]
 
 
+def test_a_nightly_predict_does_only_what_is_new_and_loses_nothing(trained, toys, tmp_path):
+    workspace, out = trained[0], tmp_path / "captions.parquet"
+    draw_images(tmp_path / "drawn", 45)
+    (bucket := tmp_path / "bucket").mkdir()
+    images = sorted((tmp_path / "drawn" / "images").iterdir())
+
+    def night(arrivals, *arguments):
+        for image in arrivals:
+            shutil.copy(image, bucket)
+        result, log = cli(workspace, "predict", "caption", bucket, *arguments, "--out", out)
+        return result, "device:" in log, pq.read_table(out).to_pylist()
+
+    (bucket / "half-uploaded.mp4").write_bytes(b"junk")
+    result, on_ray, first = night(images[:40])
+    assert (result["files"], on_ray) == ({"predicted": 40, "reused": 0, "failed": 1}, True)
+    assert {row["model"] for row in first} == {"caption/1"}
+    assert all(row["content_hash"] == sha256(Path(row["media"]).read_bytes()).hexdigest() for row in first)
+    assert [(Path(row["media"]).name, row["caption"]) for row in first if row["error"]] == [("half-uploaded.mp4", None)]
+
+    shutil.copy(images[40], bucket / "half-uploaded.mp4")
+    shutil.copy(images[41], bucket / os.fsdecode(b"caf\xe9.jpg"))
+    result, on_ray, second = night(images[42:])
+    assert (result["files"], on_ray) == ({"predicted": 5, "reused": 40, "failed": 0}, False)
+    assert all(row in second for row in first if not row["error"])
+    assert result["earlier_out"] is None
+
+    result, _, third = night([], "decode.n_best=3")
+    assert result["features"]["encoded"] == 0
+    assert [row["captions"][0] for row in third] == [row["caption"] for row in second]  # On Ray or not.
+    assert pq.read_table(result["earlier_out"]).to_pylist() == second
+
+
+def test_predict_and_score_give_what_evaluate_does(trained, toys, tmp_path):
+    workspace, overrides = trained[0], toys.overrides("caption")
+    clips = Dataset.read(toys.job("caption"), workspace).split("test")["path"].to_pylist()
+    cli(workspace, "predict", "caption", *clips, "decode.method=beam", "--out", tmp_path / "test.csv")
+    labels = [key for key in overrides if key.startswith(("data.format", "data.annotations"))]
+    scored, _ = cli(workspace, "score", tmp_path / "test.csv", *labels)
+    evaluated, _ = cli(workspace, "evaluate", "caption", "decode.method=beam")
+    assert scored["metrics"] == pytest.approx(evaluated["metrics"]["test"])
+
+
 def test_serve_predict_and_pyfunc_agree(trained, toys, tmp_path):
     workspace, _ = trained
     clips = [toys.root / "caption" / "videos" / f"video{number}.mp4" for number in range(6)]
     images = [toys.root / "vqa" / "images" / f"image{number}.jpg" for number in range(6)]
     (junk := tmp_path / "junk.mp4").write_bytes(b"junk")
-    captioned, _ = cli(workspace, "predict", "caption", *clips, junk, "--out", tmp_path / "out.json")
+    captioned, _ = cli(workspace, "predict", "caption", *clips, junk)
     answered, _ = cli(workspace, "predict", "vqa/1", *images, "--question", QUESTION)
     captions, answers = [p["caption"] for p in captioned["predictions"]], [p["answer"] for p in answered["predictions"]]
     assert len(set(captions)) > 1
     assert [failure["media"] for failure in captioned["failures"]] == [str(junk)]
-    assert json.loads((tmp_path / "out.json").read_text()) == captioned
 
     mlflow.set_tracking_uri(tracking_uri(workspace))
     rows = [{"media": image.read_bytes(), "question": QUESTION} for image in images]
@@ -131,11 +176,11 @@ def test_extraction_killed_halfway_resumes_with_nothing_lost_or_doubled(toys, wo
     store = stores_of(streams, workspace)["media"]
 
     with background(command(workspace, *arguments)) as process:
-        wait_for(store.stored_keys, process)
+        wait_for(store.locate, process)
         assert listeners(process) == {"127.0.0.1"}
-        wait_for(lambda: len(store.stored_keys()) >= 100, process)
+        wait_for(lambda: len(store.locate()) >= 100, process)
         kill(process)
-    before = len(store.stored_keys())
+    before = len(store.locate())
     assert before < 400
 
     result, _ = cli(workspace, *arguments)

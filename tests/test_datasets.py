@@ -15,6 +15,10 @@ MSRVTT = {
     "videos": [{"video_id": "a", "split": "validate"}, {"video_id": 7, "split": "train"}],
     "sentences": [{"video_id": v, "caption": c} for v, c in [(7, "un café"), ("a", "a dog"), (7, "a cup"), (7, " ")]],
 }
+COCO = {
+    "images": [{"id": 9, "file_name": "009.jpg"}, {"id": 4, "file_name": "004.jpg"}],
+    "annotations": [{"image_id": i, "caption": c} for i, c in [(4, "A dog.\n"), (9, "A cat"), (4, "Un café")]],
+}
 DAQUAR = "what is on the desk in the image3 ?\nscissor, book\nhow many cups are left of image10 on the image10 ?\n2\n"
 
 
@@ -49,11 +53,12 @@ def test_msrvtt_reads_alike_from_a_file_a_folder_and_a_zip(tmp_path):
         ("{", "Invalid JSON"),
         (json.dumps({"images": []}), "videos: Field required"),
         (json.dumps(MSRVTT | {"sentences": []}), "has no sentences"),
+        (json.dumps({"videos": MSRVTT["videos"]}), "has no sentences"),
         (json.dumps(MSRVTT | {"sentences": [{"video_id": "z", "caption": "x"}]}), "does not list: z"),
         (json.dumps(MSRVTT | {"videos": [{"video_id": "a", "split": "tran"}]}), "did you mean train"),
         (json.dumps(MSRVTT | {"videos": [*MSRVTT["videos"], {"video_id": "a", "split": "test"}]}), "one split holds a"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_msrvtt_is_named(tmp_path, text, message):
     (tmp_path / "labels.json").write_text(text)
@@ -61,13 +66,58 @@ def test_bad_msrvtt_is_named(tmp_path, text, message):
         read("msrvtt", tmp_path)
 
 
+def test_splits_that_overlap_are_named_with_their_files(tmp_path):
+    for split in "train", "test":
+        (tmp_path / f"{split}.json").write_text(json.dumps(MSRVTT).replace("validate", split))
+    with pytest.raises(UserError, match=r"more than one split holds a, in .*test\.json and .*train\.json"):
+        read("msrvtt", tmp_path)
+
+
+def test_msvd_files_are_found_by_either_name(tmp_path):
+    (tmp_path / "labels.json").write_text(json.dumps(MSRVTT).replace('"a"', '"video0"').replace(": 7", ': "video1"'))
+    (tmp_path / "youtube_mapping.txt").write_bytes(b"\xef\xbb\xbf-4ws_5_15 vid1\r\nx_1_2 vid2\r\n\r\n")
+    for name in "-4ws_5_15.avi", "video1.avi":
+        (tmp_path / name).touch()
+    settings = data("msrvtt", tmp_path / "labels.json", tmp_path)
+    found = locate_media(read_examples(settings), settings)
+    assert found == {"video0": str(tmp_path / "-4ws_5_15.avi"), "video1": str(tmp_path / "video1.avi")}
+
+
+def test_coco_takes_its_splits_from_the_published_names(tmp_path):
+    with ZipFile(path := tmp_path / "annotations.zip", "w") as archive:
+        archive.writestr("annotations/captions_val2017.json", json.dumps(COCO))
+        archive.writestr("annotations/instances_val2017.json", json.dumps(COCO | {"annotations": [{"bbox": []}]}))
+    assert [(e["media"], e["split"], e["references"], e["alias"]) for e in read("coco", path)] == [
+        ("009.jpg", None, ["A cat"], "9"),
+        ("004.jpg", None, ["A dog.", "Un café"], "4"),
+    ]
+    (tmp_path / "captions_train2017.json").write_text(json.dumps(COCO).replace('"00', '"10'))
+    assert [example["split"] for example in read("coco", tmp_path)] == ["val", "val", "train", "train"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"annotations": []}, "has no captions"),
+        ({"annotations": [{"image_id": 4, "bbox": []}]}, "annotations.0.caption: Field required"),
+        ({"annotations": [{"image_id": 5, "caption": "x"}]}, "does not list: 5"),
+        ({"images": [*COCO["images"], {"id": 4, "file_name": "other.jpg"}]}, "two images have the id 4"),
+        ({"images": [*COCO["images"], {"id": 5, "file_name": "004.jpg"}]}, "lists 004.jpg twice"),
+    ],
+)
+def test_bad_coco_is_named(tmp_path, change, message):
+    (tmp_path / "labels.json").write_text(json.dumps(COCO | change))
+    with pytest.raises(UserError, match=f"labels.json.*{message}"):
+        read("coco", tmp_path)
+
+
 def test_daquar_takes_the_image_out_of_the_question(tmp_path):
     (tmp_path / "qa.train.txt").write_bytes(DAQUAR.replace("\n", " \r\n\r\n").encode("utf-8-sig"))
     (tmp_path / "qa.txt").write_text(DAQUAR)
     (tmp_path / "train_images_list.txt").write_text("image3\nimage10\n")
     assert [tuple(example.values()) for example in read("daquar", tmp_path)] == [
-        ("image3", "train", ["book, scissor"], "what is on the desk ?", None),
-        ("image10", "train", ["2"], "how many cups are left of image ?", "single_answer"),
+        ("image3", "train", ["book, scissor"], "what is on the desk ?", None, None),
+        ("image10", "train", ["2"], "how many cups are left of image ?", "single_answer", None),
     ]
 
 
@@ -103,6 +153,12 @@ def test_the_published_data_sets_have_their_published_sizes(real_data):
     clips = read("msrvtt", real_data / "video" / "msrvtt-annotations")
     assert Counter(clip["split"] for clip in clips) == {"train": 6513, "val": 497, "test": 2990}
     assert sum(len(clip["references"]) for clip in clips) == 200_000
+    for kind, folder, labels, count in (
+        ("msrvtt", "video/msvd-sample", ".", 3),
+        ("coco", "image/coco-original", "annotations", 100),
+    ):
+        settings = data(kind, real_data / folder / labels, real_data / folder)
+        assert len(locate_media(read_examples(settings), settings)) == count
     questions = read("daquar", real_data / "image" / "daquar")
     assert Counter(q["split"] for q in questions) == {"train": 6795, "test": 5673}
     assert Counter(q["split"] for q in questions if q["kind"]) == {"train": 6149, "test": 5076}

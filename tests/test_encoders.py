@@ -7,6 +7,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+from tests.captioners import DEVICES
 from tests.toys import TINY
 from vqa_ray.config import ImageFeatures, TextFeatures
 from vqa_ray.encoders.weights import pin
@@ -62,7 +63,7 @@ def test_a_convolutional_summary_is_the_pooled_output(tmp_path):
     assert_alike(encode(tmp_path, grid=0)[:, 0], pooled.flatten(1))
 
 
-@pytest.mark.parametrize("name", ["test_resnet", "test_vit", "swin_tiny_patch4_window7_224"])
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit", "test_vit3", "swin_tiny_patch4_window7_224"])
 @torch.no_grad()
 def test_timm_features_equal_the_librarys_own(tmp_path, name):
     model = timm.create_model(name).eval()
@@ -74,6 +75,25 @@ def test_timm_features_equal_the_librarys_own(tmp_path, name):
     pooled = model.forward_head(model.forward_features(torch.tensor(pixels).float()), pre_logits=True)
     assert_alike(encode(tmp_path, frames, size=size)[:, 0], pooled)
     assert encode(tmp_path, size=64, grid=2).shape == (3, 5, pooled.shape[1])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@torch.no_grad()
+def test_siglips_summaries_and_phrases_are_the_vectors_that_it_matches(toys, device):
+    folder, texts, frames = str(toys.root / "siglip"), ["red", "red square left"], FRAMES[:, :32, :32]
+    ids = transformers.AutoTokenizer.from_pretrained(folder)(texts, padding="max_length", max_length=12)["input_ids"]
+    pixels = transformers.SiglipImageProcessor(do_resize=False)(list(frames), return_tensors="pt")["pixel_values"]
+    theirs = transformers.AutoModel.from_pretrained(folder)(torch.tensor(ids), pixels)
+    summaries = stream(folder, size=32, grid=0).encoder(device == "cuda", "float32")([frames.tobytes()])
+    encoder = Stream(TextFeatures(encoder=folder), pin(folder)).encoder(device == "cuda", "float32")
+    for ours, expected in (summaries, theirs.image_embeds), (encoder([*map(str.encode, texts)]), theirs.text_embeds):
+        assert_alike(torch.nn.functional.normalize(torch.tensor(np.concatenate(ours)).float()), expected)
+
+
+def test_repeated_frames_and_a_period_change_no_token(toys):
+    whole = encode(toys.root / "vit")
+    assert_alike(encode(toys.root / "vit", FRAMES[[0, 0, 2]]), whole[[0, 0, 2]])
+    assert_alike(encode(toys.root / "vit", period=5).flatten(0, 1), whole.flatten(0, 1)[::5])
 
 
 def test_an_image_stands_for_every_frame(toys):
@@ -114,8 +134,9 @@ def test_the_fingerprint_follows_what_shapes_the_features(toys, tmp_path):
     original = stream(toys.root / "vit").fingerprint
     copy = shutil.copytree(toys.root / "vit", tmp_path / "elsewhere")
     assert stream(copy).fingerprint == original
-    changes = {"frames": 2}, {"size": 32}, {"fit": "crop"}, {"grid": 1}, {"decoder": "decord"}
-    assert len({original, *(stream(copy, **change).fingerprint for change in changes)}) == 6
+    changes = {"frames": 2, "size": 32, "fit": "crop", "grid": 1, "decoder": "decord"}
+    changes |= {"selection": "distinct", "interpolation": "bilinear"}
+    assert len({original, *(stream(copy, **{key: value}).fingerprint for key, value in changes.items())}) == 8
     transformers.ViTModel(transformers.ViTConfig(**VISION)).save_pretrained(copy)
     assert stream(copy).fingerprint != original
 

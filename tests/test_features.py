@@ -2,7 +2,6 @@ import os
 import shutil
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
 from vqa_ray.errors import UserError
@@ -10,7 +9,7 @@ from vqa_ray.features import keys as keys_module
 from vqa_ray.features import store as store_module
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.keys import content_key, file_keys
-from vqa_ray.features.shards import decode_shard, encode_shard
+from vqa_ray.features.shards import decode_shard, encode_shard, shards_of
 from vqa_ray.features.store import stores_of
 from vqa_ray.features.stream import pin_streams
 from vqa_ray.features.table import FeatureTable
@@ -28,12 +27,35 @@ def test_overlapping_appends_read_back_as_one_row_for_each_key(store, tmp_path, 
     features["0"][-1] = 0  # Trailing zero bytes are easy to lose.
     for chosen in [*(rng.choice(30, 12, replace=False) for _ in range(3)), range(30)]:
         store.append({str(key): features[str(key)] for key in chosen})
-    assert store.stored_keys() == features.keys()
+    assert store.locate().keys() == features.keys()
     assert sorted(key for key, _ in store.read(features)) == sorted(features)
 
     wanted, rows = ["0", *map(str, rng.integers(30, size=50))], np.array([0, *rng.integers(51, size=20)])
     table = FeatureTable.mapped(store, wanted, tmp_path)
     np.testing.assert_array_equal(table.take(rows).packed(), np.concatenate([features[wanted[row]] for row in rows]))
+
+
+def test_a_stored_period_serves_its_multiples_and_no_others(toys, workspace):
+    def at(period):
+        return stores_of(pin_streams(toys.job("caption", f"features.period={period}")), workspace)["media"]
+
+    tokens = np.arange(100, dtype=np.float16).reshape(25, 4)
+    at(2).append({"a": tokens[::2]})
+    at(3).append({"b": tokens[::3]})
+    served = {period: "".join(sorted(at(period).locate())) for period in (1, 2, 3, 4, 5, 6, 32)}
+    assert served == {1: "", 2: "a", 3: "b", 4: "a", 5: "", 6: "ab", 32: "a"}
+    for period, keys in served.items():
+        for _, read in at(period).read(keys):
+            np.testing.assert_array_equal(read, tokens[::period])
+
+
+def test_only_training_clips_lose_captions(toys, workspace):
+    whole, cut = (Dataset.read(toys.job("caption", f"train.captions_per_video={n}"), workspace) for n in ("all", 1))
+    assert cut.split("train")["references"].to_pylist() == [
+        r[:1] for r in whole.split("train")["references"].to_pylist()
+    ]
+    assert cut.split("val") == whole.split("val")
+    assert min(map(len, cut.split("val")["references"])) > 1
 
 
 def test_a_write_that_fails_leaves_nothing(store, monkeypatch):
@@ -43,7 +65,7 @@ def test_a_write_that_fails_leaves_nothing(store, monkeypatch):
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
         store.append({"a": np.ones((2, 2), np.float16)})
-    assert not list(store.folder.iterdir())
+    assert not [path for path in store.folder.rglob("*") if path.is_file()]
 
 
 def test_missing_damaged_and_newer_features_are_errors(store, monkeypatch):
@@ -52,10 +74,10 @@ def test_missing_damaged_and_newer_features_are_errors(store, monkeypatch):
         list(store.read(["a", "b"]))
     monkeypatch.setattr(store_module, "FORMAT_VERSION", 0)
     with pytest.raises(UserError, match="newer vqa-ray"):
-        store.stored_keys()
-    next(store.folder.glob("*.parquet")).write_bytes(b"damaged")
+        store.locate()
+    next(store.folder.rglob("*.parquet")).write_bytes(b"damaged")
     with pytest.raises(UserError, match="is damaged; delete it"):
-        store.stored_keys()
+        store.locate()
 
 
 def test_keys_follow_content_and_unchanged_files_are_not_read(tmp_path, monkeypatch):
@@ -75,11 +97,11 @@ def test_a_bad_file_costs_that_file_only(toys, store, tmp_path):
     good = toys.root / "caption" / "videos" / "video0.mp4"
     (bad := tmp_path / "bad.mp4").write_bytes(b"junk")
     keys = [content_key(b"junk"), content_key(good.read_bytes()), "stale", "gone"]
-    shard = pa.table({"key": keys, "source": [str(path) for path in (bad, good, good, tmp_path / "gone.mp4")]})
+    (shard,) = shards_of(dict(zip(keys, map(str, (bad, good, good, tmp_path / "gone.mp4")), strict=True)), 4)
     outcome = encode_shard(decode_shard(shard, store.stream), store.stream.encoder(False, "float32"), store)
     junk, fine, stale, gone = outcome["error"].to_pylist()
     assert ("known format" in junk, fine, "changed" in stale, "No such file" in gone) == (True, None, True, True)
-    assert store.stored_keys() == {keys[1]}
+    assert store.locate().keys() == {keys[1]}
 
 
 def test_losses_are_counted_and_limited(toys, workspace, tmp_path):

@@ -12,6 +12,7 @@ from vqa_ray.errors import MediaError
 from vqa_ray.media import decord_video, video
 from vqa_ray.media.files import media_files
 from vqa_ray.media.framing import Framing
+from vqa_ray.media.selection import most_distinct, uniform_indices
 
 RECIPES = {
     "h264, B-frame pyramid": ("mp4", "h264", {"x264-params": "keyint=12:bframes=3:b-adapt=0:scenecut=0"}),
@@ -176,3 +177,40 @@ def test_hidden_files_and_link_loops_are_passed_over(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "sub" / "up").symlink_to(tmp_path)
     assert media_files(tmp_path) == [tmp_path / "b.jpg", tmp_path / "sub" / "a.MP4"]
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_keyframes_are_the_nearest_to_the_uniform_frames(recipe):
+    content = make_video(*RECIPES[recipe])
+    with av.open(BytesIO(content)) as container:
+        marked = np.array([index for index, frame in enumerate(container.decode(video=0)) if frame.key_frame])
+    everything, ours = sequential(content, 50), video.decode(content, 8, Framing(), keyframes=True)
+    taken = np.array([[(frame == other).all() for other in everything].index(True) for frame in ours])
+    gaps = abs(marked - np.array(uniform_indices(50, 8))[:, None]).min(1)
+    assert (abs(taken - uniform_indices(50, 8)) <= gaps + 3).all()  # A packet can come before up to 3 B-frames.
+    assert set(taken) <= set(marked) or "intra refresh" in recipe  # Its keyframes are not whole pictures.
+
+
+def test_both_decoders_take_the_same_keyframes():
+    pytest.importorskip("decord")
+    content = make_video(options={"x264-params": "keyint=12:bframes=0:scenecut=0"})
+    ours, theirs = (decoder.decode(content, 6, Framing(), keyframes=True) for decoder in (video, decord_video))
+    assert abs(ours.astype(int) - theirs).mean() < 2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_most_distinct_frames_show_every_scene_in_order(seed):
+    rng = np.random.default_rng(seed)
+    scenes = np.repeat(np.arange(4), rng.integers(1, 15, 4))
+    frames = rng.permutation([20, 90, 160, 230])[scenes, None, None, None] + rng.integers(
+        9, size=(len(scenes), 50, 50, 3)
+    )
+    frames[:, 0, 0, 0] = scenes
+    assert most_distinct(frames.astype(np.uint8), 4)[:, 0, 0, 0].tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("selection", ["keyframes", "distinct"])
+@pytest.mark.parametrize("frames", [1, 50])
+def test_every_selection_gives_the_frames_asked_for(selection, frames):
+    settings = ImageFeatures(frames=4, size=16, selection=selection)
+    assert media.decode(make_video(frames=frames), settings).shape == (4, 16, 16, 3)

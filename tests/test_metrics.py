@@ -1,4 +1,4 @@
-import json
+import shutil
 from itertools import combinations
 
 import numpy as np
@@ -7,12 +7,13 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from vqa_ray.datasets import msrvtt
+from benchmarks.metrics import by_java
 from vqa_ray.evaluation.intervals import beats, interval, resampled
 from vqa_ray.evaluation.scores import shuffles
 from vqa_ray.tasks.caption.metrics import CaptionScorer
 from vqa_ray.tasks.caption.prior import best_constant_caption
-from vqa_ray.tasks.task import score
+from vqa_ray.tasks.caption.words import terms
+from vqa_ray.tasks.scoring import score
 from vqa_ray.tasks.vqa.metrics import AnswerScorer, accuracy
 
 
@@ -31,13 +32,14 @@ def test_caption_scores_equal_pycocoevalcaps(seed):
     assert score(CaptionScorer(references), predictions) == pytest.approx(expected, abs=1e-7)
 
 
-def test_caption_scores_equal_the_recorded_ones_on_msrvtt(real_data):
-    clips = list(msrvtt.read(real_data / "video" / "msrvtt-annotations" / "test_videodatainfo.json.zip"))
-    recorded = json.loads((real_data / "video" / "msrvtt-metrics-check" / "msrvtt.json").read_text())
-    captions = {f"video{entry['image_id']}": entry["caption"] for entry in recorded["predictions"]}
-    scores = score(CaptionScorer([clip.references for clip in clips]), [captions[clip.media] for clip in clips])
-    expected = {"bleu1": 0.76122, "bleu2": 0.62827, "bleu3": 0.50652, "bleu4": 0.39668}
-    assert scores == pytest.approx(expected | {"rouge_l": 0.59677, "cider": 0.46524}, abs=1e-4)
+@pytest.mark.skipif(not shutil.which("java"), reason="the COCO tokeniser needs Java")
+def test_terms_are_the_java_tokenisers_but_for_apostrophes():
+    captions = [
+        "A man's T-shirt, \"red\"; it's 3.5 feet - at 10:30...",
+        "The skis' tips! Don\u2019s 1,000 dogs?",
+        "'Hi': b/w",
+    ]
+    assert [" ".join(terms(caption)) for caption in captions] == [c.replace("'", "") for c in by_java([captions])[0]]
 
 
 def test_case_and_punctuation_do_not_count_and_empty_captions_score_nothing():

@@ -1,46 +1,30 @@
+import json
+
 import numpy as np
 import pyarrow as pa
 import pytest
 import torch
 
 from benchmarks.padded import PaddedCaptioner, renamed
-from vqa_ray.features.table import FeatureTable, take
-from vqa_ray.tasks.caption.consensus import consensus
-from vqa_ray.tasks.caption.generation import generate, sampler
-from vqa_ray.tasks.caption.settings import Decode
+from tests.captioners import DEVICES, KINDS, SHAPE, captioner, random_features
+from vqa_ray.devices import autocast
+from vqa_ray.features.table import take
+from vqa_ray.tasks.caption.settings import Vocabulary
 from vqa_ray.tasks.caption.task import CaptionTask
-from vqa_ray.tasks.caption.vocabulary import END, START, UNKNOWN, encode
+from vqa_ray.tasks.caption.vocabulary import END, START, encode, fit_tokenizer, spellings
 from vqa_ray.tasks.layers import Dropout
 from vqa_ray.tasks.packing import Packing
 from vqa_ray.tasks.task import predict
 from vqa_ray.tasks.vqa.task import VqaTask
 
 CPU = torch.device("cpu")
-SHAPE = 5, 12
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
-
-
-def random_features(rng, count, tokens=lambda: SHAPE[0]):
-    return FeatureTable.of([rng.normal(size=(tokens(), SHAPE[1])).astype(np.float16) for _ in range(count)])
-
-
-def captioner(toys, seed, device):
-    rng = np.random.default_rng(seed)
-    torch.manual_seed(seed)
-    references = [
-        [" ".join(map(str, rng.integers(12, size=rng.integers(1, 12)))) for _ in range(rng.integers(1, 6))]
-        for _ in range(10)
-    ]
-    examples = pa.table({"references": references})
-    task = CaptionTask.fit(toys.job("caption", "model.max_words=12"), examples)
-    model = task.build_model({"media": SHAPE}).to(device)
-    return rng, task, examples, random_features(rng, 10), model, PaddedCaptioner(model, task.job.model).to(device)
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("seed", range(5))
-def test_the_packed_step_equals_the_padded_one_in_loss_and_gradients(toys, seed, device):
-    rng, task, examples, features, model, padded = captioner(toys, seed, device)
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate([*KINDS, *KINDS])))
+def test_the_packed_step_equals_the_padded_one_in_loss_and_gradients(toys, seed, kind, device):
+    task, examples, features, model = captioner(toys, kind, device, seed)
+    rng, padded = np.random.default_rng(seed), PaddedCaptioner(model, task.job.model).to(device)
     samples = task.samples(examples, {"media": features})
     batch = rng.permutation(len(samples.media))[: rng.integers(1, 25)]
     ours = samples.loss(model, batch) / samples.terms[batch].sum()
@@ -55,35 +39,6 @@ def test_the_packed_step_equals_the_padded_one_in_loss_and_gradients(toys, seed,
     theirs.backward()
     gradients = renamed({name: weight.grad for name, weight in model.named_parameters()}, task.job.model.layers)
     torch.testing.assert_close(gradients, {name: weight.grad for name, weight in padded.named_parameters()})
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("seed", range(3))
-def test_cached_generation_equals_uncached(toys, seed, device):
-    _, task, examples, features, model, _ = captioner(toys, seed, device)
-    samples = task.samples(examples, {"media": features})
-    optimizer = torch.optim.Adam(model.parameters(), 0.01)
-    for _ in range(30):  # Enough for the captions to differ, and to end at different lengths.
-        optimizer.zero_grad()
-        samples.loss(model, np.arange(len(samples.media))).backward()
-        optimizer.step()
-    padded, clips = PaddedCaptioner(model, task.job.model).to(device), features.tokens.view(-1, *SHAPE).to(device)
-
-    @torch.no_grad()
-    def uncached(clip):
-        words = [START]
-        while len(words) <= 8:
-            logits = padded(clip[None], torch.tensor([words], device=device))[0, -1]
-            logits[[UNKNOWN, START] + [END] * (len(words) == 1)] = -torch.inf
-            if logits.argmax() == END:
-                break
-            words.append(int(logits.argmax()))
-        return words[1:]
-
-    with torch.no_grad():
-        captions = generate(model.eval(), clips, 8)
-    assert captions == [uncached(clip) for clip in clips]
-    assert len(set(map(len, captions))) > 2
 
 
 def test_attention_rows_are_nearly_full():
@@ -115,26 +70,6 @@ def test_the_vqa_prior_reads_the_question(toys):
     assert task.guess(pa.table({"question": ["How many cats?", "What colour is the cat?"]})) == ["2", "red"]
 
 
-def test_sampling_follows_the_top_words_probabilities():
-    settings, logits = Decode(samples=1000, temperature=0.5, top_k=3), torch.tensor([0.0, 1.0, -0.1, 0.5])
-    words = sampler(settings, 1, CPU)(logits.expand(1000, -1), 0, torch.arange(1000))
-    expected = (logits.index_fill(0, torch.tensor(2), -torch.inf) / 0.5).softmax(0)
-    torch.testing.assert_close(words.bincount(minlength=4) / 1000, expected, atol=0.04, rtol=0)
-
-
-def test_consensus_takes_the_caption_that_shares_the_rare_words():
-    common, rare = [1, 2, 3], [4, 5, 6]
-    captions = [[7], [*common, 8], [*common, 9], [*rare, 10], [11, *rare], rare, common]
-    assert consensus(captions, np.array([0, 0.1, 0.1, 0.1, *[3] * 8], np.float32)) == tuple(rare)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_no_caption_depends_on_its_batch(toys, device):
-    _, task, _, features, model, _ = captioner(toys, 0, device)
-    alone = [predict(task, model, {"media": features.take(np.array([row]))})[0] for row in range(10)]
-    assert predict(task, model, {"media": features}) == alone
-
-
 @pytest.mark.parametrize("share", [0.1, 0.5])
 def test_dropout_drops_its_share_of_every_column_and_keeps_the_mean(share):
     torch.manual_seed(0)
@@ -142,3 +77,54 @@ def test_dropout_drops_its_share_of_every_column_and_keeps_the_mean(share):
     torch.testing.assert_close((dropped == 0).float().mean(0), torch.full((8,), share), atol=0.015, rtol=0)
     assert dropped.max() == pytest.approx(1 / (1 - share))
     assert Dropout(share).eval()(torch.ones(3, 3)).min() == 1
+
+
+def test_a_vocabulary_holds_the_commonest_words_or_all():
+    captions = ["A dog, a cat.", "a dog <unk> bird"]
+    for settings, expected in (
+        ({"size": 2}, "a dog"),
+        ({}, "a dog"),
+        ({"size": "all", "min_count": 1}, "a dog bird cat unk"),
+    ):
+        assert spellings(fit_tokenizer(captions, Vocabulary(**settings))) == expected.split()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_bpe_makes_its_merges_and_spells_new_words(seed):
+    rng = np.random.default_rng(seed)
+    captions = [" ".join("".join(rng.choice([*"abcdé"], rng.integers(1, 7))) for _ in range(5)) for _ in range(300)]
+    tokenizer = fit_tokenizer(captions[:200], Vocabulary(merges=50))
+    assert len(json.loads(tokenizer.to_str())["model"]["merges"]) == 50
+    assert tokenizer.decode_batch(list(encode(tokenizer, captions))) == captions
+    assert fit_tokenizer(captions[:200], Vocabulary(merges=50)).to_str() == tokenizer.to_str()
+
+
+def test_grounding_finds_a_clips_words_and_captions_and_is_saved_whole(toys, tmp_path):
+    rng = np.random.default_rng(0)
+    names = [f"thing{number}" for number in range(10)]
+    examples = pa.table({"references": [[f"a {name}", f"the {name}"] for name in names]})
+    meanings = {word: rng.normal(size=(1, 64)) for word in ["a", "the", *names]}
+    job = toys.job("caption", "features.grid=1")
+    task = CaptionTask.fit(job, examples)
+    phrases = {text: sum(map(meanings.get, text.split())).astype(np.float16) for text in task.phrases(examples)}
+    # Two frames, each a summary and then a token that misleads.
+    clips = torch.tensor(np.array([[meanings[name][0], 9 * meanings["a"][0]] * 2 for name in names])).half()
+    task.grounded(examples, phrases, clips).save(tmp_path)
+    grounding = CaptionTask.load(job, tmp_path).grounding
+
+    assert [task.tokenizer.id_to_token(word) for word in grounding.word_matches(clips).argmax(1)] == names
+    for name, votes in zip(names, grounding.nearest_captions(clips), strict=True):
+        assert {task.tokenizer.decode(caption) for caption, _ in votes[:2]} == {f"a {name}", f"the {name}"}
+        assert sum(weight for _, weight in votes) == pytest.approx(1)
+    torch.testing.assert_close(grounding.stored(), task.grounded(examples, phrases, clips).grounding.stored())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_hardwares_own_precision_gives_nearly_the_same_loss(toys, device):
+    task, examples, features, model = captioner(toys, "grounded", device)
+    loss, rows = task.samples(examples, {"media": features}).loss, np.arange(20)
+    with autocast(torch.device(device), "auto"):
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+        rounded = loss(model, rows)
+    rounded.backward()
+    torch.testing.assert_close(rounded, loss(model, rows), rtol=0.01, atol=0)

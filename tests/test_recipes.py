@@ -39,6 +39,8 @@ def test_a_job_file_is_named_after_itself(tmp_path):
         ("task=captions", "did you mean caption?"),
         ("data.media.tset=x", "unknown split tset; did you mean test?"),
         ("data.media=s3://bucket/clips", "data.media: s3://bucket/clips is a URL"),
+        ("decode.n_best=200", "consensus gives 128; raise samples"),
+        ("vocabulary.size=many", "vocabulary.size=many"),
         ("name=a/b", "name=a/b"),
         ("seed", "write KEY=VALUE"),
     ],
@@ -66,7 +68,7 @@ def test_the_command_line_loads_no_heavy_library_to_parse():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
 
 
-@pytest.mark.parametrize("name", ["caption", "vqa"])
+@pytest.mark.parametrize("name", ["caption", "caption-videomae", "vqa"])
 def test_the_manual_lists_every_key(name):
     manual = (Path(__file__).parents[1] / "docs" / "jobs.md").read_text()
     assert [key for key in dotted(load_job(name, DATA).model_dump()) if f"`{key}`" not in manual] == []

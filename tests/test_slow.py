@@ -95,8 +95,8 @@ def test_with_gpus_encoders_run_in_gpu_actors(toys, workspace):
         actors = requests.get(f"{jobs}/api/v0/actors?detail=1", headers=headers, timeout=60).json()
     assert "device: gpu" in log
     assert result["features"] == {"encoded": 96, "reused": 0, "failed": 0}
-    decoders = [task for task in tasks["data"]["result"]["result"] if "decode_shard" in task["name"]]
-    encoders = [actor for actor in actors["data"]["result"]["result"] if "GpuEncoder" in actor["class_name"]]
+    decoders = [task for task in tasks["data"]["result"]["result"] if "prepare_shard" in task["name"]]
+    encoders = [actor for actor in actors["data"]["result"]["result"] if "GpuWorker" in actor["class_name"]]
     assert decoders and all("GPU" not in task["required_resources"] for task in decoders)
     assert encoders and all(actor["required_resources"]["GPU"] == 1 for actor in encoders)
 

@@ -7,10 +7,13 @@ import torch.distributed as dist
 
 from tests.toys import prepare
 from vqa_ray.errors import UserError
-from vqa_ray.tasks.task import predict, score
+from vqa_ray.recipes import load_job
+from vqa_ray.tasks.scoring import score
+from vqa_ray.tasks.task import predict
 from vqa_ray.training import ranks
 from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.loop import backward, fit
+from vqa_ray.training.schedule import Schedule
 
 CPU = torch.device("cpu")
 # Of 13 samples the two ranks get unequal shares, and of one sample a rank gets none.
@@ -26,6 +29,41 @@ def test_an_epoch_visits_every_sample_once_in_groups(seed):
     assert sorted(order) == list(range(len(media)))
     assert max(map(len, batches)) <= size
     assert np.count_nonzero(np.diff(media[order])) < sum(-(-count // 4) for count in Counter(media).values())
+
+
+def test_a_plan_follows_the_examples_and_not_where_their_features_lie():
+    media, places = np.repeat(np.arange(20), 5), np.random.default_rng(0).permutation(20)
+    plans = (plan_epoch(files, 16, 2, np.random.default_rng(1)) for files in (media, places[media]))
+    np.testing.assert_array_equal(*map(np.concatenate, plans))
+    assert np.concatenate(plan_epoch(places[media], 16, 2, None)).tolist() == list(range(100))
+
+
+def test_the_videomae_job_has_its_authors_learning_rate():
+    schedule = Schedule(
+        load_job("caption-videomae", ["data.format=msrvtt", "data.annotations=.", "data.media=."]), 1018
+    )
+    rates = [schedule.learning_rate(step - 1) for step in (1, 3000, 6000, 24000)]
+    assert rates == pytest.approx([9.317e-4 * share for share in (1 / 6000, 0.5, 1, 0.5)], rel=1e-4)
+
+
+def test_warm_up_and_weight_decay_follow_the_size_of_the_data(toys):
+    job = toys.job("caption", "train.epochs=10")
+    small, large = Schedule(job, 50), Schedule(job, 40_000)
+    assert (small.weight_decay, large.weight_decay) == pytest.approx((0.2, 0.01))
+    assert max(range(3000), key=large.learning_rate) == 1999
+    assert max(range(500), key=small.learning_rate) == 49
+
+
+def test_ten_layers_and_bpe_learn_as_two_layers_of_words_do(toys, workspace):
+    def history(*overrides):
+        narrowed = ["train.warmup_epochs=1", "train.learning_rate=0.2", "features.period=1", "train.epochs=6"]
+        job = load_job("caption-videomae", [*toys.overrides("caption"), *narrowed, *overrides])
+        _, task, train, val = prepare(job, workspace)
+        return fit(job, task, train, val, CPU, lambda state: None).history
+
+    usual, deep, pieces = history(), history("model.layers=10"), history("vocabulary.merges=40")
+    assert deep[-1]["val_loss"] < 1.1 * usual[-1]["val_loss"] < 0.9 * usual[0]["val_loss"]
+    assert max(epoch["val_bleu2"] for epoch in pieces) > 0.8 * max(epoch["val_bleu2"] for epoch in usual) > 0.3
 
 
 def gradients_and_history(jobs, workspace):

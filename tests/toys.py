@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pyarrow as pa
 import torch
 import transformers
 
 from vqa_ray.datasets.shapes import COLOURS, SHAPES, SIDES, draw_clips, draw_images
 from vqa_ray.features.dataset import Dataset
-from vqa_ray.features.shards import decode_shard, encode_shard
+from vqa_ray.features.shards import decode_shard, encode_shard, shards_of
 from vqa_ray.features.store import stores_of
 from vqa_ray.features.stream import pin_streams
 from vqa_ray.features.table import map_features
@@ -22,7 +21,13 @@ TINY = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "in
 SETTINGS = [
     *("features.size=32", "features.grid=2", "data.val_share=0.25", "precision=float32"),
     *("model.width=32", "model.feed_forward=64", "model.dropout=0", "model.feature_dropout=0"),
-    *("train.batch_size=16", "train.learning_rate=0.005", "train.epochs=8", "train.patience=8"),
+    *(
+        "train.weight_decay=0.2",
+        "train.batch_size=16",
+        "train.learning_rate=0.005",
+        "train.epochs=8",
+        "train.patience=8",
+    ),
 ]
 
 
@@ -40,7 +45,12 @@ class Toys:
         transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(root / "vit")
         words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "what", "shape", "colour", *COLOURS, *SHAPES, *SIDES]
         transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **TINY)).save_pretrained(root / "bert")
-        transformers.BertTokenizer({word: index for index, word in enumerate(words)}).save_pretrained(root / "bert")
+        tokenizer = transformers.BertTokenizer({word: index for index, word in enumerate(words)})
+        tokenizer.save_pretrained(root / "bert")
+        text = {"vocab_size": len(words), "max_position_embeddings": 12, "bos_token_id": 2, "eos_token_id": 3, **TINY}
+        towers = transformers.SiglipConfig(text_config=text, vision_config={"image_size": 32, "patch_size": 8, **TINY})
+        for part in transformers.SiglipModel(towers), transformers.SiglipImageProcessor(), tokenizer:
+            part.save_pretrained(root / "siglip")
         return cls(root)
 
     def overrides(self, task, data=None):
@@ -58,10 +68,10 @@ class Toys:
 
 def encode_here(dataset, streams, workspace):
     for column, store in stores_of(streams, workspace).items():
-        examples, stored = dataset.examples, store.stored_keys()
+        examples, stored = dataset.examples, store.locate()
         pairs = zip(examples[f"{column}_key"], examples["path" if column == "media" else column], strict=True)
         if missing := {key.as_py(): source.as_py() for key, source in pairs if key.as_py() not in stored}:
-            shard = decode_shard(pa.table({"key": list(missing), "source": list(missing.values())}), store.stream)
+            shard = decode_shard(*shards_of(missing, len(missing)), store.stream)
             encode_shard(shard, store.stream.encoder(False, "float32"), store)
     return dataset
 
