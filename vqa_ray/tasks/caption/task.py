@@ -132,7 +132,7 @@ class CaptionTask:
 
 
 def _retrievable(examples: pa.Table) -> list[str]:
-    """A sample of the captions, by their hash, so that little of it changes as the data grows."""
-    captions = (caption for chunk in examples["references"].chunks for caption in chunk.flatten().to_pylist())
-    sampled = nsmallest(RETRIEVABLE_CAPTIONS, captions, lambda caption: crc32(caption.encode()))
-    return [" ".join(words(caption)) for caption in sampled]
+    """A sample of the captions, by a hash of each with its clip's others, so that growing data changes little of it."""
+    clips = ((crc32("".join(clip).encode()), clip) for clip in examples["references"].to_pylist())
+    hashed = ((crc32(caption.encode(), seed), caption) for seed, clip in clips for caption in clip)
+    return [" ".join(words(caption)) for _, caption in nsmallest(RETRIEVABLE_CAPTIONS, hashed)]
