@@ -1,6 +1,6 @@
 import json
 from collections import Counter
-from zipfile import ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 import pytest
@@ -81,6 +81,25 @@ def test_msvd_files_are_found_by_either_name(tmp_path):
     settings = data("msrvtt", tmp_path / "labels.json", tmp_path)
     found = locate_media(read_examples(settings), settings)
     assert found == {"video0": str(tmp_path / "-4ws_5_15.avi"), "video1": str(tmp_path / "video1.avi")}
+
+
+def test_a_missing_image_never_takes_the_file_that_is_named_like_its_id(tmp_path):
+    images = [{"id": number + 1, "file_name": f"{number}.jpg"} for number in range(3)]
+    (tmp_path / "labels.json").write_text(
+        json.dumps({"images": images, "annotations": [{"image_id": 1, "caption": "a"}]})
+    )
+    for name in "0.jpg", "2.jpg":
+        (tmp_path / name).touch()
+    settings = data("coco", tmp_path, tmp_path)
+    assert locate_media(read_examples(settings), settings).keys() == {"0.jpg", "2.jpg"}
+
+
+def test_a_damaged_zip_is_named(tmp_path):
+    with ZipFile(path := tmp_path / "labels.zip", "w", ZIP_DEFLATED) as archive:
+        archive.writestr("labels.json", json.dumps(MSRVTT))
+    path.write_bytes(path.read_bytes()[:41] + b"\xff" * 9 + path.read_bytes()[50:])
+    with pytest.raises(UserError, match=r"labels\.zip cannot be unpacked"):
+        read("msrvtt", path)
 
 
 def test_coco_takes_its_splits_from_the_published_names(tmp_path):

@@ -13,8 +13,8 @@ from tests.captioners import DEVICES, KINDS, SHAPE, captioner
 from vqa_ray.tasks.caption.consensus import rank
 from vqa_ray.tasks.caption.decoding import decode
 from vqa_ray.tasks.caption.drafts import closes_a_loop
-from vqa_ray.tasks.caption.settings import Decode
-from vqa_ray.tasks.caption.vocabulary import END, START, UNKNOWN
+from vqa_ray.tasks.caption.settings import Decode, Vocabulary
+from vqa_ray.tasks.caption.vocabulary import END, START, UNKNOWN, encode, fit_tokenizer, word_openers
 from vqa_ray.tasks.task import predict
 
 METHODS = ["greedy", "beam", "sample", "consensus"]
@@ -42,23 +42,27 @@ def loops(words):
 @pytest.mark.parametrize("kind", KINDS)
 def test_cached_generation_equals_uncached(toys, kind, device):
     task, model, clips, captions = trained(toys, kind, device)
-    padded = PaddedCaptioner(model, task.job.model).to(device)
+    padded, guarded = PaddedCaptioner(model, task.job.model).to(device), not task.job.vocabulary.merges
 
     def uncached(clip):
         words = []
         while len(words) < model.max_tokens:
             ranked = padded(clip[None], torch.tensor([[START, *words]], device=device))[0, -1].argsort(descending=True)
             banned = [UNKNOWN, START] + [END] * (not words)
-            if (word := next(w for w in ranked.tolist() if w not in banned and not loops([*words, w]))) == END:
+            if (
+                word := next(w for w in ranked.tolist() if w not in banned and not (guarded and loops([*words, w])))
+            ) == END:
                 break
             words.append(word)
         return tuple(words)
 
     expected = list(map(uncached, clips))
-    assert captions(method="greedy") == [[caption] for caption in expected]
+    assert captions(method="greedy", allow_loops=not guarded) == [[caption] for caption in expected]
     assert len(set(map(len, expected))) > 2
     # Several drafts of a clip read its projected keys and values, where one reads the features themselves.
-    assert captions(method="sample", top_k=1, n_best=3) == [[caption] * 3 for caption in expected]
+    assert captions(method="sample", top_k=1, n_best=3, allow_loops=not guarded) == [
+        [caption] * 3 for caption in expected
+    ]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -101,9 +105,19 @@ def test_samples_follow_the_seed(toys):
 def test_a_word_is_barred_exactly_when_it_would_close_a_loop():
     for length in range(1, 7):
         drafts = [list(words) for words in product(range(4), repeat=length) if not loops(words)]
-        for words, barred in zip(drafts, closes_a_loop(torch.tensor(drafts)).tolist(), strict=True):
+        for words, barred in zip(
+            drafts, closes_a_loop(torch.tensor(drafts), torch.tensor(drafts) >= 0).tolist(), strict=True
+        ):
             ours = {word for word, bar in zip(words, barred, strict=True) if bar}
             assert ours == {word for word in range(4) if loops([*words, word])}
+
+
+def test_pieces_may_double_within_a_word_and_words_may_not():
+    tokenizer = fit_tokenizer(["a abb a b"], Vocabulary(merges=1))
+    for text, barred in ("a abb", False), ("abbb", False), ("abbbb", True), ("b a a", True):
+        ((*written, last),) = encode(tokenizer, [text])
+        written = torch.tensor([written])
+        assert (last in written[closes_a_loop(written, torch.tensor(word_openers(tokenizer))[written])]) == barred, text
 
 
 @pytest.mark.parametrize("method", METHODS)

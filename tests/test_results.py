@@ -17,7 +17,7 @@ CAPTIONS = {7: "a dog runs on grass", 8: "two cats are asleep", 9: "a man is tal
 
 
 def row(media, caption="a dog", model="caption/1", error=None):
-    return {"media": media, "caption": caption, "content_hash": "007", "model": model, "error": error}
+    return {"media": media, "caption": caption, "content_hash": f"00{media}", "model": model, "error": error}
 
 
 @pytest.fixture
@@ -47,6 +47,14 @@ def test_the_usual_layouts_score_alike(labels, results):
     assert scored(labels, results)["metrics"] == pytest.approx(
         {"cider": 10, "rouge_l": 1} | {f"bleu{n}": 1 for n in "1234"}
     )
+
+
+def test_coco_ids_and_numbered_files_are_not_confused(tmp_path):
+    images = [{"id": number, "file_name": f"{number + 1}.jpg"} for number in CAPTIONS]
+    annotations = [{"image_id": number, "caption": caption} for number, caption in CAPTIONS.items()]
+    (tmp_path / "labels.json").write_text(json.dumps({"images": images, "annotations": annotations}))
+    for results in annotations, [row(f"images/{number + 1}.png", caption) for number, caption in CAPTIONS.items()]:
+        assert scored(Labels(format="coco", annotations=tmp_path / "labels.json"), results)["metrics"]["rouge_l"] == 1
 
 
 def test_clips_with_no_prediction_are_counted(labels):
@@ -97,6 +105,21 @@ def test_an_earlier_output_is_kept_if_the_new_one_lacks_any_of_it(tmp_path, suff
         before = path.read_bytes()
         assert write_predictions(rows, path) == tmp_path / f"out{suffix}.{number}"
         assert (tmp_path / f"out{suffix}.{number}").read_bytes() == before != path.read_bytes()
+    assert len(earlier_rows(tmp_path / f"out{suffix}.1")) == 2
+
+
+def test_an_output_stays_private_and_a_link_to_it_stays_a_link(tmp_path):
+    write_predictions([row("a")], path := tmp_path / "out.csv")
+    path.chmod(0o600)
+    (link := tmp_path / "latest.csv").symlink_to(path)
+    copy = write_predictions([row("b")], link)
+    assert [saved["media"] for saved in earlier_rows(path)] == ["b"]
+    assert {file.stat().st_mode & 0o777 for file in (path, copy)} == {0o600}
+
+
+@pytest.mark.parametrize("arguments", [["s3://bucket/clips"], [".", "--out", "s3://bucket/out.csv"]])
+def test_predict_refuses_urls(workspace, arguments):
+    assert "is a URL" in cli(workspace, "predict", "caption", *arguments, status=1)[0]["error"]
 
 
 @pytest.mark.parametrize("suffix", FORMATS)

@@ -57,6 +57,12 @@ def reporting(as_json: bool, show: Callable[[Result], None]) -> Iterator[Callabl
         raise typer.Exit(1) from None
 
 
+def _local(path: str) -> Path:
+    if "://" in path:
+        raise UserError(f"{path} is a URL; give a local or mounted path")
+    return Path(path)
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         print(f"vqa-ray {__version__}")
@@ -134,7 +140,7 @@ def predict(
         typer.Argument(metavar="PATH... [KEY=VALUE]...", help="Images, videos or folders; then, say, decode.n_best=3."),
     ],
     question: Annotated[str | None, typer.Option(metavar="TEXT", help="What to ask a VQA model.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A .parquet, .jsonl, .csv or .json file.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="A .parquet, .jsonl, .csv or .json file.")] = None,
     workspace: Where = "workspace",
     as_json: AsJson = False,
 ) -> None:
@@ -143,8 +149,8 @@ def predict(
         from vqa_ray.pipeline.predict import predict_files
 
         overrides = [given for given in arguments if re.match(r"[\w.]+=[^/]*$", given) and not Path(given).exists()]
-        paths = [Path(given) for given in arguments if given not in overrides]
-        report(predict_files(model, paths, Workspace.at(workspace), question, out, overrides))
+        paths = [_local(given) for given in arguments if given not in overrides]
+        report(predict_files(model, paths, Workspace.at(workspace), question, _local(out) if out else None, overrides))
 
 
 @app.command()

@@ -51,7 +51,7 @@ class Data(Labels):
 
 class References(Labels):
     media: object = None
-    """Unused, and allowed so that a job's `data.*` can be pasted whole."""
+    """Unused, and allowed so that a run's three `data.*` keys can be pasted."""
 
 
 class Scoring(Section):

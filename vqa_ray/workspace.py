@@ -5,7 +5,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -64,12 +64,15 @@ def program(name: str) -> str:
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that appears at `path` whole or not at all, whatever kills the writer."""
+def whole_file(path: Path, like: Path | None = None) -> Iterator[BinaryIO]:
+    """A file that appears at `path` whole or not at all, whatever kills the writer, as private as `like`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
+            if like and like.exists():
+                with suppress(PermissionError):  # A mounted bucket has no modes.
+                    shutil.copymode(like, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())

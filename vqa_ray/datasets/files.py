@@ -1,5 +1,6 @@
 """The annotation files behind a path: a file, a zip as published, or a folder of either."""
 
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -36,8 +37,8 @@ def annotation_texts(path: Path, suffix: str, ignored: tuple[str, ...] = ()) -> 
                 for member in sorted(archive.namelist()):
                     if counts(Path(member), suffix):
                         yield path / member, text_of(path / member, archive.read(member))
-        except BadZipFile as error:
-            raise UserError(f"{path}: {error}") from error
+        except (BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            raise UserError(f"{path} cannot be unpacked: {error}") from error
     else:
         yield path, text_of(path, path.read_bytes())
 

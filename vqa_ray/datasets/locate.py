@@ -19,10 +19,12 @@ def locate_media(examples: pa.Table, data: Data) -> dict[str, str]:
     listings = {folder: _listing(folder) for folder in set(folders.values())}
 
     aliases = dict(zip(examples["media"].to_pylist(), examples["alias"].to_pylist(), strict=True))
+    named = {path for media, split in splits.items() for path in listings[folders[split]].get(media, [])}
     paths = {}
     for media, split in splits.items():
         listing = listings[folders[split]]
-        matches = listing.get(media) or listing.get(aliases[media], [])
+        # Files numbered from 0 and ids from 1 must not give a missing image its neighbour's file.
+        matches = listing.get(media) or [path for path in listing.get(aliases[media], []) if path not in named]
         if len(matches) > 1:
             raise UserError(f"data.media: {media} could be {some(map(str, matches))}; keep one")
         if matches:

@@ -60,10 +60,12 @@ FORMATS = {
 
 def read_predictions(path: Path) -> Any:
     """What `path` holds, which for a JSON file can be anything."""
+    if not path.is_file():
+        raise UserError(f"{path} is not a file")
     try:
         return _format(path).read(path)
     except (ValueError, csv.Error) as error:
-        raise UserError(f"{path} is not valid {path.suffix[1:].upper()}: {error}") from error
+        raise UserError(f"{path} cannot be read: {error}") from error
 
 
 def earlier_rows(path: Path) -> list[Row]:
@@ -71,7 +73,7 @@ def earlier_rows(path: Path) -> list[Row]:
     _format(path)
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return []
-    rows = read_predictions(path) if path.is_file() else None
+    rows = read_predictions(path)
     if not (rows and isinstance(rows, list) and all(isinstance(r, dict) and r.keys() >= OUR_COLUMNS for r in rows)):
         raise UserError(f"{path} exists, and is no earlier output of predict; remove it or name another file")
     return rows
@@ -82,17 +84,18 @@ def write_predictions(rows: Sequence[Row], path: Path) -> Path | None:
     kept, copy = set(map(_content, rows)), None
     if any(not row["error"] and _content(row) not in kept for row in earlier_rows(path)):
         copy = next(free for number in count(1) if not (free := Path(f"{path}.{number}")).exists())
-        with path.open("rb") as earlier, whole_file(copy) as file:
+        with path.open("rb") as earlier, whole_file(copy, like=path) as file:
             shutil.copyfileobj(earlier, file)
-    with whole_file(path) as file:
+    with whole_file(path.resolve(), like=path) as file:
         _format(path).write(rows, file)
     return copy
 
 
 def _format(path: Path) -> Format:
-    if path.suffix.lower() not in FORMATS:
+    suffix = Path(re.sub(r"\.\d+$", "", path.name)).suffix.lower()  # An earlier output ends in its number.
+    if suffix not in FORMATS:
         raise UserError(f"{path} should end in one of {', '.join(FORMATS)}")
-    return FORMATS[path.suffix.lower()]
+    return FORMATS[suffix]
 
 
 def _text(path: Path) -> str:
@@ -106,5 +109,5 @@ def _cell(value: object) -> str:
 
 
 def _content(row: Row) -> tuple[tuple[str, str], ...]:
-    """The same for a row in every format."""
-    return tuple((column, _cell(value)) for column, value in row.items() if value)
+    """The same for a row in every format, and wherever its file has moved."""
+    return tuple((column, _cell(value)) for column, value in row.items() if value and column != "media")

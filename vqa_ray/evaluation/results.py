@@ -1,7 +1,7 @@
 """Scores any tool's captions against a data set's references."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -71,16 +71,19 @@ def _captions(path: Path) -> list[tuple[str, str]]:
 
 def _by_example(predictions: list[tuple[str, str]], examples: pa.Table, path: Path) -> dict[int, str]:
     media = examples["media"].to_pylist()
-    known: dict[str, set[int]] = {}
+    exact = {name: {row} for row, name in enumerate(media)}
+    ids, files = defaultdict(set), defaultdict(set)
     for row, (name, alias) in enumerate(zip(media, examples["alias"].to_pylist(), strict=True)):
-        for other in alias, PurePosixPath(name).name, re.sub(r"^video(?=\d+$)", "", name):
-            known.setdefault(other, set()).add(row)
-    known |= {name: {row} for row, name in enumerate(media)}
+        for number in alias, re.sub(r"^video(?=\d+$)", "", name):
+            ids[number].add(row)
+        for short in PurePosixPath(name).name, PurePosixPath(name).stem:
+            files[short].add(row)
 
     captions: dict[int, str] = {}
     unknown = []
     for name, caption in predictions:
-        rows = known.get(name) or known.get(PurePosixPath(name).name) or known.get(PurePosixPath(name).stem)
+        file = PurePosixPath(name)
+        rows = exact.get(name) or ids[name] or files[file.name] or files[file.stem] or ids[file.stem]
         if not rows:
             unknown.append(name)
         elif len(rows) > 1:

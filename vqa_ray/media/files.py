@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
 
-from vqa_ray.errors import MediaError
+from vqa_ray.errors import MediaError, UserError
 
 MAX_FILE_BYTES = 4 * 2**30
 
@@ -20,7 +20,7 @@ SUFFIXES = {
 def media_files(folder: Path) -> list[Path]:
     """The images and videos in `folder` and below, in order of name. Hidden files are left out."""
     found, seen = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
         if (real := os.path.realpath(parent)) in seen:  # A link can lead back up the tree.
             folders.clear()
             continue
@@ -29,6 +29,12 @@ def media_files(folder: Path) -> list[Path]:
         paths = (Path(parent, name) for name in names if not name.startswith("."))
         found += [path for path in paths if path.suffix.lower() in SUFFIXES]
     return sorted(found)
+
+
+def _refuse(error: OSError) -> None:
+    """A folder that cannot be listed would otherwise lose its files in silence."""
+    if Path(error.filename).name != "lost+found":  # The root of a disk has one, which only the system can read.
+        raise UserError(f"the folder {error.filename} cannot be listed: {error.strerror}")
 
 
 @contextmanager

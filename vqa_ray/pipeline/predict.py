@@ -93,7 +93,7 @@ def _predict(
 
         if keys := paths.keys() - errors.keys():
             inference = Inference(bundle.task, bundle.model, stores["media"], shared)
-            alone = len(keys) <= FEW_TO_PREDICT and not cluster.connected
+            alone = len(keys) <= FEW_TO_PREDICT and not cluster.connected and job.device != "gpu"
             shards = inference.here(keys, job.device != "cpu") if alone else inference.on_cluster(keys, cluster)
             with stage("predict", len(keys)) as bar:
                 done = 0

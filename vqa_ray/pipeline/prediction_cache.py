@@ -38,7 +38,7 @@ class PredictionCache:
             pq.write_table(predictions, file)
 
     def read(self, keys: Collection[str]) -> dict[str, Prediction]:
-        if not self.folder.exists():
+        if not (keys and self.folder.exists()):
             return {}
         try:
             found = pq.read_table(self.folder, schema=SCHEMA).filter(among("key", keys))

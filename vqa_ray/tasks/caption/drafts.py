@@ -33,7 +33,9 @@ class Drafts:
         if self.settings.repetition_penalty > 1:
             scores.scatter_(1, written, scores.gather(1, written) * self.settings.repetition_penalty)
         if not self.settings.allow_loops:
-            scores.scatter_(1, written.where(closes_a_loop(written), UNKNOWN), -torch.inf)
+            scores.scatter_(
+                1, written.where(closes_a_loop(written, self.model.opens_a_word[written]), UNKNOWN), -torch.inf
+            )
         return scores
 
     def extend(self, parents: Tensor, words: Tensor) -> None:
@@ -42,11 +44,14 @@ class Drafts:
         self.cache = [(keys.index_select(0, parents), values.index_select(0, parents)) for keys, values in self.cache]
 
 
-def closes_a_loop(words: Tensor) -> Tensor:
-    """Which `words` [captions, length] would, coming next, repeat a run of three, or double the last one or two."""
+def closes_a_loop(words: Tensor, opening: Tensor) -> Tensor:
+    """Which `words` [captions, length] would, coming next, repeat a run of three, or double the last one or two.
+
+    Pieces may double within a word, as in s-ing-ing, so a doubled run must start with one that is `opening` a word.
+    """
     looping = torch.zeros_like(words, dtype=torch.bool)
-    looping[:, -1:] = True
+    looping[:, -1:] = opening[:, -1:]
     if words.shape[1] >= 3:
-        looping[:, -2] = words[:, -3] == words[:, -1]
+        looping[:, -2] = (words[:, -3] == words[:, -1]) & opening[:, -1]
         looping[:, 2:] |= (words[:, :-2] == words[:, -2:-1]) & (words[:, 1:-1] == words[:, -1:])
     return looping

@@ -32,10 +32,11 @@ class Captioner(nn.Module):
     positions: Tensor
 
     def __init__(
-        self, settings: CaptionSettings, vocabulary: int, shape: tuple[int, int], grounding: Grounding | None = None
+        self, settings: CaptionSettings, opens_a_word: list[bool], shape: tuple[int, int], grounding: Grounding | None
     ) -> None:
         super().__init__()
-        width, places = settings.width, settings.max_tokens + 1
+        width, places, vocabulary = settings.width, settings.max_tokens + 1, len(opens_a_word)
+        self.opens_a_word = nn.Buffer(torch.tensor(opens_a_word), persistent=False)
         self.max_tokens = settings.max_tokens
         self.memory = Memory(settings, *shape)
         if settings.tied_output:

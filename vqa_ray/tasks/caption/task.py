@@ -30,7 +30,7 @@ from vqa_ray.tasks.caption.metrics import CaptionScorer
 from vqa_ray.tasks.caption.model import Captioner
 from vqa_ray.tasks.caption.prior import best_constant_caption
 from vqa_ray.tasks.caption.settings import CaptionJob
-from vqa_ray.tasks.caption.vocabulary import END, START, encode, fit_tokenizer, spellings, word_rarity
+from vqa_ray.tasks.caption.vocabulary import END, START, encode, fit_tokenizer, spellings, word_openers, word_rarity
 from vqa_ray.tasks.caption.words import words
 from vqa_ray.tasks.packing import Packing
 from vqa_ray.tasks.task import Prediction, Samples, Shapes
@@ -82,7 +82,7 @@ class CaptionTask:
             save_file(self.grounding.stored(), folder / "grounding.safetensors")
 
     def build_model(self, shapes: Shapes) -> Captioner:
-        return Captioner(self.job.model, self.tokenizer.get_vocab_size(), shapes["media"], deepcopy(self.grounding))
+        return Captioner(self.job.model, word_openers(self.tokenizer), shapes["media"], deepcopy(self.grounding))
 
     def samples(self, examples: pa.Table, features: Features) -> Samples:
         references = examples["references"].combine_chunks()

@@ -56,6 +56,12 @@ def spellings(tokenizer: Tokenizer) -> list[str]:
     return [tokenizer.decode([token]) for token in range(len(SPECIALS), tokenizer.get_vocab_size())]
 
 
+def word_openers(tokenizer: Tokenizer) -> list[bool]:
+    """Whether each token starts a word."""
+    whole = isinstance(tokenizer.model, WordLevel)
+    return [whole or tokenizer.id_to_token(token)[0] == WORD_START for token in range(tokenizer.get_vocab_size())]
+
+
 def encode(tokenizer: Tokenizer, captions: Iterable[str]) -> Iterator[list[int]]:
     texts = (" ".join(words(caption)) for caption in captions)
     while chunk := list(islice(texts, 10_000)):  # An encoding takes a kilobyte, and a data set has millions.
