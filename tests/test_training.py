@@ -46,6 +46,11 @@ def test_the_videomae_job_has_its_authors_learning_rate():
     assert rates == pytest.approx([9.317e-4 * share for share in (1 / 6000, 0.5, 1, 0.5)], rel=1e-4)
 
 
+def test_a_short_noam_warm_up_does_not_raise_the_peak(toys):
+    usual, short = (Schedule(toys.job("caption", "train.schedule=noam"), steps) for steps in (2000, 70))
+    assert max(map(short.learning_rate, range(3000))) == short.learning_rate(69) == usual.learning_rate(1999)
+
+
 def test_warm_up_and_weight_decay_follow_the_size_of_the_data(toys):
     job = toys.job("caption", "train.epochs=10")
     small, large = Schedule(job, 50), Schedule(job, 40_000)
@@ -56,7 +61,7 @@ def test_warm_up_and_weight_decay_follow_the_size_of_the_data(toys):
 
 def test_ten_layers_and_bpe_learn_as_two_layers_of_words_do(toys, workspace):
     def history(*overrides):
-        narrowed = ["train.warmup_epochs=1", "train.learning_rate=0.2", "features.period=1", "train.epochs=6"]
+        narrowed = ["train.warmup_epochs=1", "train.learning_rate=2", "features.period=1", "train.epochs=6"]
         job = load_job("caption-videomae", [*toys.overrides("caption"), *narrowed, *overrides])
         _, task, train, val = prepare(job, workspace)
         return fit(job, task, train, val, CPU, lambda state: None).history

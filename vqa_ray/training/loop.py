@@ -58,6 +58,7 @@ def fit(
         epoch = {"train_loss": _train_epoch(schedule, state, replica, samples, advance)}
         if not math.isfinite(epoch["train_loss"]):
             raise UserError(f"training diverged in epoch {done + 1}; lower train.learning_rate")
+        epoch["learning_rate"] = schedule.learning_rate((done + 1) * schedule.epoch_steps - 1)
         state.history.append(epoch | validate(state.average))
         if _merit(job, task, state.history[-1]) > _merit(job, task, state.history[state.best_epoch - 1]) or not done:
             state.best_epoch, state.best = done + 1, deepcopy(state.average.state_dict())

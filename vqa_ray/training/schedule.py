@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from vqa_ray.config import Job
 
 FULL_DECAY_STEPS = 1000
+# Noam's peak rises as its warm-up shortens. A small data set's epoch would raise it past what deep decoders bear.
+SHORTEST_NOAM_WARMUP = 2000
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class Schedule:
         in_epochs = math.inf if settings.warmup_epochs is None else settings.warmup_epochs * self.epoch_steps
         warmup = max(min(settings.warmup_steps, in_epochs), 1)
         if settings.schedule == "noam":
-            return settings.learning_rate * self.job.model.width**-0.5 * min(step**-0.5, step * warmup**-1.5)
+            peak = settings.learning_rate * (self.job.model.width * max(warmup, SHORTEST_NOAM_WARMUP)) ** -0.5
+            return peak * min(step / warmup, (warmup / step) ** 0.5)
         return settings.learning_rate * min(1, step / warmup) * (1 + math.cos(math.pi * done / self.steps)) / 2
 
     def average_weight(self, done: int) -> float:
