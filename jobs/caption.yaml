@@ -7,17 +7,17 @@ features:
   size: 224
   grid: 0
 model:
-  width: 192
+  width: 384
   heads: 4
   layers: 2
-  feed_forward: 512
+  feed_forward: 1024
   dropout: 0.1
   feature_dropout: 0.5
 train:
   epochs: 8
   batch_size: 128
   group_size: 5
-  learning_rate: 0.004
+  learning_rate: 0.002
   weight_decay: 0.6
   # On a few dozen validation clips, the loss picks an epoch more reliably than CIDEr.
   monitor: loss
