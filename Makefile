@@ -29,6 +29,7 @@ lint: install
 # CLIPS is a folder of videos, and ANNOTATIONS is in MSR-VTT's layout.
 bench: install
 	$(BIN)/python -m benchmarks.decoding "$(CLIPS)"
+	$(BIN)/python -m benchmarks.selection "$(CLIPS)"
 	$(BIN)/python -m benchmarks.caption_training "$(ANNOTATIONS)"
 	$(BIN)/python -m benchmarks.generation "$(ANNOTATIONS)"
 	$(BIN)/python -m benchmarks.metrics "$(ANNOTATIONS)"
