@@ -46,6 +46,7 @@ def test_case_and_punctuation_do_not_count_and_empty_captions_score_nothing():
     scorer = CaptionScorer([["A dog runs, very fast."], ["a cat sleeps at 10:30", "?"]])
     assert score(scorer, ["a dog runs very fast", "A cat sleeps at 10:30!"])["bleu4"] == pytest.approx(1)
     assert set(score(scorer, ["", ""]).values()) == {0}
+    assert terms("Cafe\u0301") == terms("caf\u00e9")
 
 
 def test_the_prior_caption_is_the_best_constant_one():

@@ -10,6 +10,7 @@ import pytest
 import requests
 
 from tests.commands import BIN, background, cli, command, free_port, kill, listeners, ray_head, wait_for
+from tests.toys import videomae_checkpoint
 from vqa_ray.tracking.client import connect
 
 pytestmark = pytest.mark.slow
@@ -117,3 +118,33 @@ def test_a_workers_error_reaches_the_user_as_its_cause(toys, workspace):
     wrong = toys.root / "bert"
     result, _ = cli(workspace, "extract", "caption", *toys.overrides("caption"), f"features.encoder={wrong}", status=1)
     assert result["error"] == f"extraction failed: {wrong} is not an image encoder"
+
+
+def test_a_study_of_videomaes_periods_encodes_once(toys, workspace, tmp_path):
+    videomae_checkpoint(tmp_path / "videomae")
+    data = [key for key in toys.overrides("caption") if key.startswith("data.")]
+    job = ["caption-videomae", *data, f"features.encoder={tmp_path / 'videomae'}", "model.width=32", "train.epochs=1"]
+    assert cli(workspace, "extract", *job, "features.period=8")[0]["features"]["encoded"] == 72
+    for period in 16, 32:
+        assert cli(workspace, "run", *job, f"features.period={period}")[0]["features"]["reused"] == 72
+    result, _ = cli(workspace, "predict", "caption-videomae/2", toys.root / "caption" / "videos")
+    assert (result["features"]["encoded"], len(result["predictions"])) == (0, 72)
+
+
+def test_grounded_pieces_train_on_two_workers_after_one_extraction(toys, workspace):
+    job = ["caption", *toys.overrides("caption"), f"features.encoder={toys.root / 'siglip'}", "vocabulary.merges=80"]
+    assert "encode phrases" in cli(workspace, "extract", *job)[1]
+    result, log = cli(workspace, "run", *job, "train.workers=2")
+    assert "encode" not in log
+    assert result["metrics"]["test"]["bleu1"] > 0.4
+
+
+def test_with_gpus_a_vqa_model_predicts_in_gpu_actors(toys, workspace):
+    cli(workspace, "run", "vqa", *toys.overrides("vqa"))
+    arguments = ["predict", "vqa", toys.root / "vqa" / "images", "--question", "what shape is it?"]
+    here, _ = cli(workspace, *arguments)
+    shutil.rmtree(workspace.predictions)
+    with ray_head("--num-cpus=1", "--num-gpus=1") as (env, _):
+        result, log = cli(workspace, *arguments, "device=gpu", env=env)
+    assert "device: gpu" in log
+    assert result["predictions"] == here["predictions"]

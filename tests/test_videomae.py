@@ -1,6 +1,5 @@
 """On small random checkpoints of the published class, with the published names for their weights."""
 
-import re
 from io import BytesIO
 
 import av
@@ -11,27 +10,11 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from tests.captioners import DEVICES
-from tests.toys import TINY
+from tests.toys import videomae_checkpoint
 from vqa_ray.encoders.weights import pin
 from vqa_ray.errors import UserError
 from vqa_ray.features.stream import Stream
 from vqa_ray.recipes import load_job
-
-
-def checkpoint(folder, fine_tuned=True):
-    torch.manual_seed(0)
-    config = transformers.VideoMAEConfig(**TINY | {"num_hidden_layers": 3}, use_mean_pooling=fine_tuned)
-    model = (transformers.VideoMAEForVideoClassification if fine_tuned else transformers.VideoMAEForPreTraining)(config)
-    for weight in model.parameters():  # Biases start at zero, which would hide one that is dropped.
-        weight.data += 0.1 * torch.randn_like(weight) * (weight.ndim < 3)
-    config.save_pretrained(folder)
-    transformers.VideoMAEImageProcessor(image_mean=[0.485, 0.456, 0.406], image_std=[0.2, 0.3, 0.4]).save_pretrained(
-        folder
-    )
-    weights = {re.sub(r"\.(q|v)(?:uery|alue)\.bias", r".\1_bias", name): w for name, w in model.state_dict().items()}
-    assert "videomae.encoder.layer.0.attention.attention.q_bias" in weights
-    save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    return model.videomae.eval()
 
 
 def stream(folder, *overrides):
@@ -63,7 +46,7 @@ def lossless_clip(height, width):
 )
 @torch.no_grad()
 def test_features_equal_transformers_own_processor_and_model(tmp_path, fine_tuned, period, shape, tolerance, device):
-    model, (frames, content) = checkpoint(tmp_path, fine_tuned), lossless_clip(*shape)
+    model, (frames, content) = videomae_checkpoint(tmp_path, fine_tuned), lossless_clip(*shape)
     pixels = transformers.AutoImageProcessor.from_pretrained(tmp_path)(list(frames), return_tensors="pt")
     theirs = model(**pixels).last_hidden_state[0, ::period].numpy()
     ours = stream(tmp_path, f"features.period={period}")
@@ -74,13 +57,13 @@ def test_features_equal_transformers_own_processor_and_model(tmp_path, fine_tune
 
 
 def test_an_image_is_a_still_clip(tmp_path):
-    checkpoint(tmp_path)
+    videomae_checkpoint(tmp_path)
     frame = lossless_clip(224, 224)[0][0].tobytes()
     np.testing.assert_array_equal(*stream(tmp_path).encoder(False, "float32")([frame, frame * 16]))
 
 
 def test_a_missing_weight_and_wrong_frames_are_errors(tmp_path):
-    checkpoint(tmp_path)
+    videomae_checkpoint(tmp_path)
     with pytest.raises(UserError, match=r"needs features\.frames=16 features\.size=224"):
         stream(tmp_path, "features.frames=8").encoder(False, "float32")
     weights = load_file(tmp_path / "model.safetensors")

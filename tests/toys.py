@@ -1,11 +1,13 @@
 """Drawn data and tiny random encoders of real classes, and the pipeline's stages without Ray."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
 import transformers
+from safetensors.torch import save_file
 
 from vqa_ray.datasets.shapes import COLOURS, SHAPES, SIDES, draw_clips, draw_images
 from vqa_ray.features.dataset import Dataset
@@ -85,3 +87,20 @@ def prepare(job, workspace):
         with TemporaryDirectory() as folder:
             splits.append(Split(examples, map_features(examples, stores_of(streams, workspace), Path(folder))))
     return dataset, task_class(job).fit(job, splits[0].examples), *splits
+
+
+def videomae_checkpoint(folder, fine_tuned=True):
+    """Saves one under the published names for its weights, and gives its bare model."""
+    torch.manual_seed(0)
+    config = transformers.VideoMAEConfig(**TINY | {"num_hidden_layers": 3}, use_mean_pooling=fine_tuned)
+    model = (transformers.VideoMAEForVideoClassification if fine_tuned else transformers.VideoMAEForPreTraining)(config)
+    for weight in model.parameters():  # Biases start at zero, which would hide one that is dropped.
+        weight.data += 0.1 * torch.randn_like(weight) * (weight.ndim < 3)
+    config.save_pretrained(folder)
+    transformers.VideoMAEImageProcessor(image_mean=[0.485, 0.456, 0.406], image_std=[0.2, 0.3, 0.4]).save_pretrained(
+        folder
+    )
+    weights = {re.sub(r"\.(q|v)(?:uery|alue)\.bias", r".\1_bias", name): w for name, w in model.state_dict().items()}
+    assert "videomae.encoder.layer.0.attention.attention.q_bias" in weights
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return model.videomae.eval()

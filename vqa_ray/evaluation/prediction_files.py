@@ -39,7 +39,8 @@ def _write_csv(rows: Sequence[Row], file: BinaryIO) -> None:
 
 def _read_csv(path: Path) -> list[Row]:
     rows = csv.DictReader(StringIO(_text(path), newline=""), restval="")
-    return [{column: re.sub(f"^'{FORMULA}", "", str(cell)) for column, cell in row.items()} for row in rows]
+    filled = (row for row in rows if any(str(cell).strip() for cell in row.values()))
+    return [{column: re.sub(f"^'{FORMULA}", "", str(cell)) for column, cell in row.items()} for row in filled]
 
 
 class Format(NamedTuple):

@@ -62,7 +62,8 @@ def _captions(path: Path) -> list[tuple[str, str]]:
         if isinstance(caption, list) and len(caption) == 1:
             (caption,) = caption
         if not (isinstance(name, str | int) and isinstance(caption, str)):
-            raise UserError(f"{path}, prediction {number}: expected one caption, and one of {', '.join(NAMES)}")
+            wanted = f"one caption, and one of {', '.join(NAMES)}"
+            raise UserError(f"{path}, prediction {number}: expected {wanted}; its keys are {some(map(repr, row))}")
         if len(caption) > MAX_TEXT_CHARACTERS:
             raise UserError(f"{path}, prediction {number}: past the limit of {MAX_TEXT_CHARACTERS} characters")
         captions.append((str(name), caption))

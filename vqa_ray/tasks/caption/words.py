@@ -1,6 +1,7 @@
 """How a caption divides into words."""
 
 import re
+from unicodedata import normalize
 
 # Marks stay within a number or a word, as in 3.5, 10:30, t-shirt and man's.
 # Angle brackets go, so no text can spell a special token.
@@ -9,7 +10,8 @@ PUNCTUATION = re.compile(r"""[-'.,:!?;"`“”…–—<>()\[\]{}](?!(?<=\d[.,:]
 
 def words(caption: str) -> list[str]:
     """What a model reads and writes: lower-cased and split at white space, without punctuation."""
-    return PUNCTUATION.sub(" ", caption.lower().replace("’", "'").replace("‘", "'")).split()  # noqa: RUF001
+    text = normalize("NFC", caption).lower().replace("’", "'").replace("‘", "'")  # noqa: RUF001
+    return PUNCTUATION.sub(" ", text).split()
 
 
 def terms(caption: str) -> list[str]:
