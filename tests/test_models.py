@@ -9,6 +9,7 @@ from benchmarks.padded import PaddedCaptioner, renamed
 from tests.captioners import DEVICES, KINDS, SHAPE, captioner, random_features
 from vqa_ray.devices import autocast
 from vqa_ray.features.table import take
+from vqa_ray.tasks.caption.grounding import token_meanings
 from vqa_ray.tasks.caption.settings import Vocabulary
 from vqa_ray.tasks.caption.task import CaptionTask
 from vqa_ray.tasks.caption.vocabulary import END, START, encode, fit_tokenizer, spellings
@@ -97,6 +98,12 @@ def test_bpe_makes_its_merges_and_spells_new_words(seed):
     assert len(json.loads(tokenizer.to_str())["model"]["merges"]) == 50
     assert tokenizer.decode_batch(list(encode(tokenizer, captions))) == captions
     assert fit_tokenizer(captions[:200], Vocabulary(merges=50)).to_str() == tokenizer.to_str()
+
+
+def test_a_piece_means_what_its_words_do():
+    words = torch.tensor([[2.0, 0], [0, 1], [-1, 0], [0, -3]])
+    expected = torch.tensor([[0, 0], [0.5**0.5, 0.5**0.5], [1, 0], [-1, 0], [0, -1]])
+    torch.testing.assert_close(token_meanings(words, [[1, 2], [1], [3], [4]], 5), expected.half())
 
 
 def test_grounding_finds_a_clips_words_and_captions_and_is_saved_whole(toys, tmp_path):

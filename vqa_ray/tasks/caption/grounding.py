@@ -5,12 +5,12 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, normalize, pad
+from torch.nn.functional import layer_norm, normalize
 from torch.nn.utils.rnn import pad_sequence
 
 from vqa_ray.config import ImageFeatures
 from vqa_ray.tasks.caption.consensus import Vote
-from vqa_ray.tasks.caption.vocabulary import END, SPECIALS
+from vqa_ray.tasks.caption.vocabulary import END
 
 NEIGHBOURS = 256
 NEIGHBOUR_TEMPERATURE = 0.05
@@ -39,13 +39,13 @@ class Grounding(nn.Module):
     def fit(
         cls, settings: ImageFeatures, clips: Tensor, words: Tensor, captions: Tensor, tokens: Sequence[Sequence[int]]
     ) -> Self:
-        """From the features of training `clips`, of the ordinary `words`, and of `captions` with those `tokens`."""
+        """From training `clips`, the `token_meanings` as `words`, and the features and `tokens` of `captions`."""
         in_frame = torch.arange(clips.shape[1]) * settings.period % (1 + settings.grid**2)
         summaries = (in_frame == 0).nonzero()[:, 0]
         return cls(
             summaries=summaries,
             centre=_direction(clips[:, summaries]).mean(0),
-            words=pad(_centred(words), (0, 0, len(SPECIALS), 0)),
+            words=words,
             captions=_centred(captions),
             caption_tokens=pad_sequence([torch.tensor([*ids, END], dtype=torch.int32) for ids in tokens], True, END),
         )
@@ -69,6 +69,16 @@ class Grounding(nn.Module):
             [(tuple(tokens[: tokens.index(END)]), weight) for tokens, weight in zip(*clip, strict=True)]
             for clip in zip(self.caption_tokens[rows].tolist(), weights.tolist(), strict=True)
         ]
+
+
+def token_meanings(words: Tensor, spelt: Sequence[Sequence[int]], tokens: int) -> Tensor:
+    """For each token, the mean direction of the `words` [words, width] that are `spelt` with it, or zeros.
+
+    The text tower would make nothing of a BPE piece by itself.
+    """
+    owners, pieces = torch.tensor([(word, piece) for word, ids in enumerate(spelt) for piece in ids]).T
+    sums = torch.zeros(tokens, words.shape[1]).index_add_(0, pieces, _centred(words).float()[owners])
+    return normalize(sums).half()
 
 
 def _direction(summaries: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ from vqa_ray.devices import device_of
 from vqa_ray.encoders import Tokens
 from vqa_ray.features.table import Features, Indices, ranges
 from vqa_ray.tasks.caption.decoding import decode
-from vqa_ray.tasks.caption.grounding import Grounding
+from vqa_ray.tasks.caption.grounding import Grounding, token_meanings
 from vqa_ray.tasks.caption.loss import SmoothedCrossEntropy
 from vqa_ray.tasks.caption.metrics import CaptionScorer
 from vqa_ray.tasks.caption.model import Captioner
@@ -56,16 +56,16 @@ class CaptionTask:
         return cls(job, tokenizer, word_rarity(tokenizer, references), best_constant_caption(references))
 
     def phrases(self, examples: pa.Table) -> list[str]:
-        return [*spellings(self.tokenizer), *_retrievable(examples)] if self.job.model.grounded else []
+        return [*self._whole_words(examples), *_retrievable(examples)] if self.job.model.grounded else []
 
     def grounded(self, examples: pa.Table, phrases: Mapping[str, Tokens], media: Tensor) -> Self:
         def features(texts: list[str]) -> Tensor:
             return torch.from_numpy(np.concatenate([phrases[text] for text in texts]))
 
-        captions = _retrievable(examples)
+        whole, captions = self._whole_words(examples), _retrievable(examples)
         tokens = [ids[: self.job.model.max_tokens] for ids in encode(self.tokenizer, captions)]
-        vectors = features(spellings(self.tokenizer)), features(captions)
-        return replace(self, grounding=Grounding.fit(self.job.features, media, *vectors, tokens))
+        meanings = token_meanings(features(whole), list(encode(self.tokenizer, whole)), self.tokenizer.get_vocab_size())
+        return replace(self, grounding=Grounding.fit(self.job.features, media, meanings, features(captions), tokens))
 
     @classmethod
     def load(cls, job: CaptionJob, folder: Path) -> Self:
@@ -119,6 +119,12 @@ class CaptionTask:
 
     def scorer(self, examples: pa.Table) -> CaptionScorer:
         return CaptionScorer(examples["references"].to_pylist())
+
+    def _whole_words(self, examples: pa.Table) -> list[str]:
+        if not self.job.vocabulary.merges:
+            return spellings(self.tokenizer)
+        captions = chain.from_iterable(examples["references"].to_pylist())
+        return spellings(fit_tokenizer(captions, self.job.vocabulary.model_copy(update={"merges": 0})))
 
     def _token_ids(self, captions: list[str]) -> tuple[NDArray[np.int32], Indices]:
         """All the captions end to end, with their start and end tokens, and how many targets each has."""
