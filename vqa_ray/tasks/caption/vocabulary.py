@@ -58,8 +58,8 @@ def spellings(tokenizer: Tokenizer) -> list[str]:
 
 def word_openers(tokenizer: Tokenizer) -> list[bool]:
     """Whether each token starts a word."""
-    whole = isinstance(tokenizer.model, WordLevel)
-    return [whole or tokenizer.id_to_token(token)[0] == WORD_START for token in range(tokenizer.get_vocab_size())]
+    whole, ids = isinstance(tokenizer.model, WordLevel), tokenizer.get_vocab()
+    return [whole or token.startswith(WORD_START) for token in sorted(ids, key=ids.__getitem__)]
 
 
 def encode(tokenizer: Tokenizer, captions: Iterable[str]) -> Iterator[list[int]]:
