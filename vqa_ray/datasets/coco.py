@@ -5,9 +5,10 @@ from pathlib import Path
 
 from typing_extensions import TypedDict
 
+from vqa_ray.config import Split
 from vqa_ray.datasets.examples import Caption, Example, named_split
-from vqa_ray.datasets.files import Layout, annotation_texts, each_once, parse
-from vqa_ray.errors import UserError, some
+from vqa_ray.datasets.files import Layout, annotation_texts, each_once, gather_captions, parse
+from vqa_ray.errors import UserError
 
 # The published zip holds these beside the captions, at ten times their size.
 OTHER_TASKS = ("instances_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
@@ -29,27 +30,21 @@ class Annotations(Layout):
 
 
 def read(path: Path) -> Iterator[Example]:
-    files = {name: list(_examples(name, text)) for name, text in annotation_texts(path, ".json", OTHER_TASKS)}
+    texts = dict(annotation_texts(path, ".json", OTHER_TASKS))
     # A lone `captions_val2017.json` is a data set to divide, since nothing could be trained otherwise.
-    if "train" in map(named_split, files):
-        files = {name: [row._replace(split=named_split(name)) for row in rows] for name, rows in files.items()}
-    return each_once(files.items())
+    divided = "train" in map(named_split, texts)
+    return each_once(
+        (name, _examples(name, text, named_split(name) if divided else None)) for name, text in texts.items()
+    )
 
 
-def _examples(name: Path, text: str) -> Iterator[Example]:
+def _examples(name: Path, text: str, split: Split | None) -> Iterator[Example]:
     parsed = parse(Annotations, "COCO's caption", name, text)
     names: dict[str, str] = {}
     for image in parsed.images:
         if names.setdefault(image["id"], image["file_name"]) != image["file_name"]:
             raise UserError(f"{name}: two images have the id {image['id']}")
-    if unknown := {annotation["image_id"] for annotation in parsed.annotations} - names.keys():
-        raise UserError(f"{name}: annotations name images that it does not list: {some(sorted(unknown))}")
-
-    captions: dict[str, list[str]] = {number: [] for number in names}
-    for annotation in parsed.annotations:
-        if annotation["caption"]:
-            captions[annotation["image_id"]].append(annotation["caption"])
-    if not any(captions.values()):
-        raise UserError(f"{name} has no captions")
+    pairs = ((annotation["image_id"], annotation["caption"]) for annotation in parsed.annotations)
+    captions = gather_captions(names, pairs, f"{name}: annotations name images", f"{name} has no captions")
     for number, references in captions.items():
-        yield Example(names[number], None, references, alias=number)
+        yield Example(names[number], split, references, alias=number)

@@ -9,7 +9,7 @@ from zipfile import BadZipFile, ZipFile
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from vqa_ray.datasets.examples import Example
-from vqa_ray.errors import UserError
+from vqa_ray.errors import UserError, some
 
 
 class Layout(BaseModel):
@@ -57,6 +57,24 @@ def parse(layout: type[L], called: str, name: Path, text: str) -> L:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
         raise UserError(f"{name} is not in {called} layout: {where}{where and ': '}{first['msg']}") from error
+
+
+def gather_captions(
+    media: Iterable[str], captions: Iterable[tuple[str, str]], unlisted: str, empty: str
+) -> dict[str, list[str]]:
+    """The `captions` of each of `media`, less blank ones. `unlisted` and `empty` word the two errors."""
+    gathered: dict[str, list[str]] = {medium: [] for medium in media}
+    unknown = set()
+    for medium, caption in captions:
+        if medium not in gathered:
+            unknown.add(medium)
+        elif caption:
+            gathered[medium].append(caption)
+    if unknown:
+        raise UserError(f"{unlisted} that it does not list: {some(sorted(unknown))}")
+    if not any(gathered.values()):
+        raise UserError(empty)
+    return gathered
 
 
 def each_once(files: Iterable[tuple[Path, Iterable[Example]]]) -> Iterator[Example]:

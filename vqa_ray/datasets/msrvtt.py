@@ -10,8 +10,8 @@ from typing_extensions import TypedDict
 
 from vqa_ray.config import Split
 from vqa_ray.datasets.examples import SPLIT_NAMES, Caption, Example
-from vqa_ray.datasets.files import Layout, annotation_texts, each_once, parse, text_of
-from vqa_ray.errors import UserError, nearest, some
+from vqa_ray.datasets.files import Layout, annotation_texts, each_once, gather_captions, parse, text_of
+from vqa_ray.errors import UserError, nearest
 
 MSVD_NAMES = "youtube_mapping.txt"
 
@@ -56,14 +56,7 @@ def _examples(name: Path, text: str, aliases: dict[str, str]) -> Iterator[Exampl
             raise UserError(f"{name}: {media} has the split {label}; {nearest(label, SPLIT_NAMES)}")
         if splits.setdefault(media, SPLIT_NAMES.get(label)) != SPLIT_NAMES.get(label):
             raise UserError(f"{name}: more than one split holds {media}")
-    if unknown := {sentence["video_id"] for sentence in annotations.sentences} - splits.keys():
-        raise UserError(f"{name}: sentences name videos that it does not list: {some(sorted(unknown))}")
-
-    captions: dict[str, list[str]] = {video: [] for video in splits}
-    for sentence in annotations.sentences:
-        if sentence["caption"]:
-            captions[sentence["video_id"]].append(sentence["caption"])
-    if not any(captions.values()):
-        raise UserError(f"{name} has no sentences")
+    pairs = ((sentence["video_id"], sentence["caption"]) for sentence in annotations.sentences)
+    captions = gather_captions(splits, pairs, f"{name}: sentences name videos", f"{name} has no sentences")
     for media, references in captions.items():
         yield Example(media, splits[media], references, alias=aliases.get(media))

@@ -6,7 +6,7 @@ from torch import Tensor
 from vqa_ray.tasks.caption.drafts import Drafts
 from vqa_ray.tasks.caption.model import Captioner
 from vqa_ray.tasks.caption.settings import Decode
-from vqa_ray.tasks.caption.vocabulary import END, Caption
+from vqa_ray.tasks.caption.vocabulary import END, Caption, until_end
 
 
 def beam_search(model: Captioner, features: Tensor, settings: Decode) -> list[list[Caption]]:
@@ -38,6 +38,6 @@ def beam_search(model: Captioner, features: Tensor, settings: Decode) -> list[li
         running, totals = running[going], totals[going]
         drafts.extend(parents.gather(1, kept)[going].flatten(), words.gather(1, kept)[going].flatten())
     return [
-        [tuple(row[: row.index(END)]) for row, found in zip(*clip, strict=True) if found]
+        [until_end(row) for row, found in zip(*clip, strict=True) if found]
         for clip in zip(captions.tolist(), best.isfinite().tolist(), strict=True)
     ]

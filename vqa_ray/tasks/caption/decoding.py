@@ -24,7 +24,8 @@ def decode(model: Captioner, features: Tensor, settings: Decode, rarity: NDArray
     captions = []
     for clips in features.split(max(1, DRAFTS_AT_ONCE[features.device.type] // settings.drafts)):
         if settings.method == "greedy":
-            captions += sample(model, clips, settings.model_copy(update={"top_k": 1}), _zeros(model, clips))
+            unused = torch.zeros(len(clips), 1, model.max_tokens)
+            captions += sample(model, clips, settings.model_copy(update={"top_k": 1}), unused)
         elif settings.method == "beam":
             captions += beam_search(model, clips, settings)
         elif settings.method == "sample":
@@ -32,10 +33,6 @@ def decode(model: Captioner, features: Tensor, settings: Decode, rarity: NDArray
         else:
             captions += _consensus(model, clips, settings, rarity)
     return [clip[: settings.n_best] for clip in captions]
-
-
-def _zeros(model: Captioner, clips: Tensor) -> Tensor:
-    return torch.zeros(len(clips), 1, model.max_tokens)
 
 
 def _own_uniforms(model: Captioner, clips: Tensor, settings: Decode) -> Tensor:

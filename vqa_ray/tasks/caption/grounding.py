@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from vqa_ray.config import ImageFeatures
 from vqa_ray.tasks.caption.consensus import Vote
-from vqa_ray.tasks.caption.vocabulary import END
+from vqa_ray.tasks.caption.vocabulary import END, until_end
 
 NEIGHBOURS = 256
 NEIGHBOUR_TEMPERATURE = 0.05
@@ -66,7 +66,7 @@ class Grounding(nn.Module):
         closeness, rows = (clips @ self.captions.T).topk(min(NEIGHBOURS, len(self.captions)))
         weights = (closeness / NEIGHBOUR_TEMPERATURE).softmax(1)
         return [
-            [(tuple(tokens[: tokens.index(END)]), weight) for tokens, weight in zip(*clip, strict=True)]
+            [(until_end(tokens), weight) for tokens, weight in zip(*clip, strict=True)]
             for clip in zip(self.caption_tokens[rows].tolist(), weights.tolist(), strict=True)
         ]
 

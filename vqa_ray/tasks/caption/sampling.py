@@ -6,7 +6,7 @@ from torch import Tensor
 from vqa_ray.tasks.caption.drafts import Drafts
 from vqa_ray.tasks.caption.model import Captioner
 from vqa_ray.tasks.caption.settings import Decode
-from vqa_ray.tasks.caption.vocabulary import END, Caption
+from vqa_ray.tasks.caption.vocabulary import END, Caption, until_end
 
 
 def sample(model: Captioner, features: Tensor, settings: Decode, uniforms: Tensor) -> list[list[Caption]]:
@@ -27,7 +27,7 @@ def sample(model: Captioner, features: Tensor, settings: Decode, uniforms: Tenso
         running = running[going]
         branches, followed = (followed * vocabulary + chosen)[going].unique(return_inverse=True)
         drafts.extend(branches // vocabulary, branches % vocabulary)
-    return [[tuple(row[: row.index(END)]) for row in clip] for clip in captions.unflatten(0, (-1, draws)).tolist()]
+    return [list(map(until_end, clip)) for clip in captions.unflatten(0, (-1, draws)).tolist()]
 
 
 def _cumulative(top: Tensor, settings: Decode) -> Tensor:

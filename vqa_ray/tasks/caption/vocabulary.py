@@ -21,6 +21,10 @@ Caption = tuple[int, ...]
 """Token ids, with no start or end."""
 
 
+def until_end(tokens: list[int]) -> Caption:
+    return tuple(tokens[: tokens.index(END)])
+
+
 def fit_tokenizer(captions: Iterable[str], settings: Vocabulary) -> Tokenizer:
     texts = [" ".join(words(caption)) for caption in captions]
     return _fit_pieces(texts, settings.merges) if settings.merges else _fit_words(texts, settings)
