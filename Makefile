@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: install demo test test-slow lint bench
+.PHONY: install spacy-model demo test test-slow lint bench bench-vqa
 
 install: $(VENV)/.installed
 
@@ -10,6 +10,12 @@ $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
+
+# For the tests of the relations mask. Where GitHub can be reached, `python -m spacy download` does as well.
+spacy-model: install
+	micromamba create --yes --quiet --prefix $(abspath $(VENV))/spacy-model --channel conda-forge --no-deps \
+		spacy-model-en_core_web_sm=3.8.0
+	echo $(abspath $(VENV))/spacy-model > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/spacy-model.pth"
 
 demo: install
 	$(BIN)/vqa-ray demo
@@ -34,3 +40,8 @@ bench: install
 	$(BIN)/python -m benchmarks.generation "$(ANNOTATIONS)"
 	$(BIN)/python -m benchmarks.metrics "$(ANNOTATIONS)"
 	$(BIN)/python -m benchmarks.extraction "$(CLIPS)"
+
+# QUESTIONS is in VQA's layout, and GQA is a file of GQA questions.
+bench-vqa: install
+	$(BIN)/python -m benchmarks.lstm "$(QUESTIONS)"
+	$(BIN)/python -m benchmarks.annotations --gqa "$(GQA)"

@@ -15,13 +15,15 @@ from benchmarks.timing import report, seconds
 from vqa_ray.config import Precision
 from vqa_ray.datasets import read_examples
 from vqa_ray.devices import autocast, local_device, uses_bf16
-from vqa_ray.features.table import FeatureTable, Indices
+from vqa_ray.features.inputs import Indices
+from vqa_ray.features.table import FeatureTable
 from vqa_ray.recipes import load_job
 from vqa_ray.tasks.caption.settings import CaptionJob
 from vqa_ray.tasks.caption.task import CaptionTask
 from vqa_ray.training import loop
 from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.state import State
+from vqa_ray.workspace import Workspace
 
 TOKENS, WIDTH, CLIPS, STEPS = 98, 768, 500, 5
 SETTINGS = ["model.width=768", "model.layers=2", "model.heads=4", "model.feed_forward=2048", "train.batch_size=64"]
@@ -83,7 +85,7 @@ def main() -> None:
     data = ["data.format=msrvtt", f"data.annotations={arguments.annotations}", "data.media=."]
     job = load_job("caption", [*data, *SETTINGS, *arguments.overrides])
     examples = read_examples(job.data)
-    task = CaptionTask.fit(job, examples)
+    task = CaptionTask.fit(job, examples, Workspace.at("workspace"))
     print(f"{task.tokenizer.get_vocab_size()} words, {job.train.group_size} captions of a clip together")
     compare(job, task, examples.slice(0, CLIPS), "float32", arguments.rounds)
     if uses_bf16(local_device(gpu=True), "auto"):

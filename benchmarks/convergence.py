@@ -8,8 +8,6 @@ import argparse
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from math import ceil
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow.compute as pc
@@ -19,9 +17,10 @@ from benchmarks.padded import PaddedCaptioner, captions_of
 from benchmarks.timing import seconds
 from vqa_ray.devices import autocast, local_device
 from vqa_ray.features.dataset import Dataset
+from vqa_ray.features.inputs import Indices
 from vqa_ray.features.store import stores_of
 from vqa_ray.features.stream import pin_streams
-from vqa_ray.features.table import Indices, map_features
+from vqa_ray.features.table import map_features
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.fit import fit_task
 from vqa_ray.recipes import load_job
@@ -63,13 +62,12 @@ def main() -> None:
     parser.add_argument("--workspace", default="workspace", help="where `vqa-ray extract` left the job's features")
     arguments = parser.parse_args()
     job, workspace = load_job(arguments.job, arguments.overrides), Workspace.at(arguments.workspace)
-    dataset, stores = Dataset.read(job, workspace), stores_of(pin_streams(job), workspace)
+    dataset, streams = Dataset.read(job, workspace), pin_streams(job, workspace)
     with Cluster(job.device) as cluster:
-        task = fit_task(job, dataset.split("train"), stores["media"], cluster)
+        task = fit_task(job, dataset.split("train"), streams, workspace, cluster).task
 
     def both_ways(split: str) -> tuple[Samples, Samples, tuple[int, int]]:
-        with TemporaryDirectory() as folder:
-            features = map_features(examples := dataset.split(split), stores, Path(folder))
+        features = map_features(examples := dataset.split(split), stores_of(streams, workspace))
         packed, captions = task.samples(examples, features), captions_of(task, examples)
         clips = features["media"].take(pc.list_parent_indices(examples["references"].combine_chunks()).to_numpy())
 

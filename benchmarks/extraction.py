@@ -24,6 +24,7 @@ from vqa_ray.media.files import media_files, read_media
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.encode import encode
 from vqa_ray.recipes import load_job
+from vqa_ray.workspace import Workspace
 
 
 @cache
@@ -47,7 +48,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     job = load_job("caption", ["data.format=msrvtt", "data.annotations=.", "data.media=.", *arguments.overrides])
-    stream, cores = pin_streams(job)["media"], os.cpu_count() or 1
+    stream, cores = pin_streams(job, Workspace.at("workspace"))["media"], os.cpu_count() or 1
     paths = media_files(arguments.media)[: arguments.files]
     sources = {content_key(read_media(path)): str(path) for path in paths}
     each = -(-len(sources) // cores)

@@ -26,6 +26,7 @@ from vqa_ray.tasks.caption.vocabulary import END, START, UNKNOWN, Caption
 from vqa_ray.training import loop
 from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.state import State
+from vqa_ray.workspace import Workspace
 
 TOKENS, WIDTH, CLIPS, STEPS, BEAMS = 98, 768, 64, 120, 5
 
@@ -96,7 +97,7 @@ def ended(written: Tensor) -> list[Caption]:
 def briefly_trained(annotations: Path) -> tuple[CaptionTask, Captioner, Tensor]:
     job = load_job("caption-videomae", ["data.format=msrvtt", f"data.annotations={annotations}", "data.media=."])
     examples, rng = read_examples(job.data), np.random.default_rng(0)
-    task, shapes = CaptionTask.fit(job, examples), {"media": (TOKENS, WIDTH)}
+    task, shapes = CaptionTask.fit(job, examples, Workspace.at("workspace")), {"media": (TOKENS, WIDTH)}
     clips = (rng.standard_normal((CLIPS, 1, WIDTH)) + rng.standard_normal((CLIPS, TOKENS, WIDTH))).astype(np.float16)
     samples = task.samples(examples.slice(0, CLIPS), {"media": FeatureTable.of(list(clips))})
     torch.manual_seed(0)

@@ -8,6 +8,7 @@ from benchmarks.timing import seconds
 from vqa_ray.features.stream import Stream, pin_streams
 from vqa_ray.media.files import media_files, read_media
 from vqa_ray.recipes import load_job
+from vqa_ray.workspace import Workspace
 
 
 def rates(stream: Stream, clips: list[bytes], rounds: int) -> tuple[float, float]:
@@ -27,7 +28,9 @@ def main() -> None:
     clips = list(map(read_media, media_files(arguments.clips)[: arguments.files]))
     for selection in "uniform", "keyframes", "distinct":
         overrides = ["data.format=msrvtt", "data.annotations=.", "data.media=.", f"features.selection={selection}"]
-        decoding, both = rates(pin_streams(load_job("caption", overrides))["media"], clips, arguments.rounds)
+        decoding, both = rates(
+            pin_streams(load_job("caption", overrides), Workspace.at("workspace"))["media"], clips, arguments.rounds
+        )
         print(f"{selection}: decoding {decoding:.1f} clips/s, with encoding {both:.2f}", flush=True)
 
 

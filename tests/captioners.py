@@ -31,7 +31,7 @@ def captioner(toys, kind, device, seed=0, steps=0):
         for _ in range(10)
     ]
     examples, features = pa.table({"references": references}), random_features(rng, 10)
-    task = CaptionTask.fit(toys.job("caption", "model.max_tokens=24", *KINDS[kind]), examples)
+    task = CaptionTask.fit(toys.job("caption", "model.max_tokens=24", *KINDS[kind]), examples, None)
     if kind == "grounded":
         phrases = {text: rng.normal(size=(1, SHAPE[1])).astype(np.float16) for text in task.phrases(examples)}
         task = task.grounded(examples, phrases, features.tokens.view(-1, *SHAPE))

@@ -15,7 +15,7 @@ import pytest
 import requests
 
 from tests.commands import background, cli, command, free_port, kill, listeners, listening, wait_for
-from tests.toys import encode_here
+from tests.toys import prepare
 from vqa_ray.datasets.shapes import draw_images
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.store import stores_of
@@ -143,7 +143,8 @@ def test_serve_predict_and_pyfunc_agree(trained, toys, tmp_path):
 
     mlflow.set_tracking_uri(tracking_uri(workspace))
     rows = [{"media": image.read_bytes(), "question": QUESTION} for image in images]
-    assert mlflow.pyfunc.load_model("models:/vqa@champion").predict(rows) == [{"answer": a} for a in answers]
+    loaded = mlflow.pyfunc.load_model("models:/vqa@champion").predict(rows)
+    assert [prediction["answer"] for prediction in loaded] == answers
     mlflow.set_tracking_uri(None)
 
     port = free_port()
@@ -160,8 +161,8 @@ def test_serve_predict_and_pyfunc_agree(trained, toys, tmp_path):
         assert post("vqa", images[0], question=" ").status_code == 422
         for clip, caption in zip(clips, captions, strict=True):
             assert post("caption", clip).json() == {"caption": caption, "model": "caption/1"}
-        for image, answer in zip(images, answers, strict=True):
-            assert post("vqa", image, question=QUESTION).json() == {"answer": answer, "model": "vqa/1"}
+        for image, expected in zip(images, loaded, strict=True):
+            assert post("vqa", image, question=QUESTION).json() == expected | {"model": "vqa/1"}
         assert listeners(server) == {"127.0.0.1"}
         server.send_signal(signal.SIGTERM)
         assert server.wait(60) == 0
@@ -172,7 +173,7 @@ def test_extraction_killed_halfway_resumes_with_nothing_lost_or_doubled(toys, wo
     draw_images(data := tmp_path / "data", 400)
     arguments = ["extract", "vqa", *toys.overrides("vqa", data), "features.size=320"]
     job = toys.job("vqa", "features.size=320", data=data)
-    dataset, streams = Dataset.read(job, workspace), pin_streams(job)
+    dataset, streams = Dataset.read(job, workspace), pin_streams(job, workspace)
     store = stores_of(streams, workspace)["media"]
 
     with background(command(workspace, *arguments)) as process:
@@ -189,7 +190,7 @@ def test_extraction_killed_halfway_resumes_with_nothing_lost_or_doubled(toys, wo
     keys = pq.read_table(store.folder)["key"].to_pylist()
     assert sorted(keys) == sorted(set(dataset.examples["media_key"].to_pylist()))
 
-    encode_here(dataset, streams, unbroken := Workspace.at(tmp_path / "unbroken"))
+    prepare(job, unbroken := Workspace.at(tmp_path / "unbroken"))
     expected = dict(stores_of(streams, unbroken)["media"].read(keys))
     for key, tokens in store.read(keys):
         np.testing.assert_allclose(tokens, expected[key], atol=2e-3)

@@ -50,8 +50,8 @@ def test_msrvtt_reads_alike_from_a_file_a_folder_and_a_zip(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("{", "Invalid JSON"),
-        (json.dumps({"images": []}), "videos: Field required"),
+        ("{", "truncated"),
+        (json.dumps({"images": []}), "missing required field `videos`"),
         (json.dumps(MSRVTT | {"sentences": []}), "has no sentences"),
         (json.dumps({"videos": MSRVTT["videos"]}), "has no sentences"),
         (json.dumps(MSRVTT | {"sentences": [{"video_id": "z", "caption": "x"}]}), "does not list: z"),
@@ -118,7 +118,7 @@ def test_coco_takes_its_splits_from_the_published_names(tmp_path):
     ("change", "message"),
     [
         ({"annotations": []}, "has no captions"),
-        ({"annotations": [{"image_id": 4, "bbox": []}]}, "annotations.0.caption: Field required"),
+        ({"annotations": [{"image_id": 4, "bbox": []}]}, r"missing required field `caption` - at `\$.annotations\[0\]"),
         ({"annotations": [{"image_id": 5, "caption": "x"}]}, "does not list: 5"),
         ({"images": [*COCO["images"], {"id": 4, "file_name": "other.jpg"}]}, "two images have the id 4"),
         ({"images": [*COCO["images"], {"id": 5, "file_name": "004.jpg"}]}, "lists 004.jpg twice"),
@@ -134,9 +134,9 @@ def test_daquar_takes_the_image_out_of_the_question(tmp_path):
     (tmp_path / "qa.train.txt").write_bytes(DAQUAR.replace("\n", " \r\n\r\n").encode("utf-8-sig"))
     (tmp_path / "qa.txt").write_text(DAQUAR)
     (tmp_path / "train_images_list.txt").write_text("image3\nimage10\n")
-    assert [tuple(example.values()) for example in read("daquar", tmp_path)] == [
-        ("image3", "train", ["book, scissor"], "what is on the desk ?", None, None),
-        ("image10", "train", ["2"], "how many cups are left of image ?", "single_answer", None),
+    assert [tuple(example.values())[:5] for example in read("daquar", tmp_path)] == [
+        ("image3", "train", ["book, scissor"], "what is on the desk ?", []),
+        ("image10", "train", ["2"], "how many cups are left of image ?", ["single_answer"]),
     ]
 
 
@@ -180,20 +180,20 @@ def test_the_published_data_sets_have_their_published_sizes(real_data):
         assert len(locate_media(read_examples(settings), settings)) == count
     questions = read("daquar", real_data / "image" / "daquar")
     assert Counter(q["split"] for q in questions) == {"train": 6795, "test": 5673}
-    assert Counter(q["split"] for q in questions if q["kind"]) == {"train": 6149, "test": 5076}
+    assert Counter(q["split"] for q in questions if q["kinds"]) == {"train": 6149, "test": 5076}
 
 
 @pytest.mark.parametrize("given", [None, "train"])
 def test_a_file_keeps_its_side_as_the_labels_grow(given):
     keys = [str(key) for key in np.random.default_rng(0).integers(3000, size=6000)]
-    sides = assign_splits(keys, [given] * len(keys), data())
+    sides = assign_splits(keys, [given] * len(keys), data(), True)
     assert len(set(zip(keys, sides, strict=True))) == len(set(keys))
-    assert assign_splits(keys[500:0:-1], [given] * 500, data()) == sides[500:0:-1]
-    assert assign_splits(keys, [given] * len(keys), data(split_seed=1)) != sides
+    assert assign_splits(keys[500:0:-1], [given] * 500, data(), True) == sides[500:0:-1]
+    assert assign_splits(keys, [given] * len(keys), data(split_seed=1), True) != sides
     assert sides.count("val") == pytest.approx(600, rel=0.2)
     assert sides.count("test") == pytest.approx(0 if given else 600, rel=0.2)
 
 
 def test_the_same_bytes_in_two_splits_stay_held_out():
     keys, given = ["x", "x", "x", "y", "y", "z"], ["train", "test", None, "val", "train", "train"]
-    assert assign_splits(keys, given, data()) == [None, "test", "test", "val", None, "train"]
+    assert assign_splits(keys, given, data(), False) == [None, "test", "test", "val", None, "train"]

@@ -131,11 +131,12 @@ def test_a_model_that_wants_to_loop_and_to_write_unknown_words_does_neither(toys
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("method", METHODS)
 def test_no_caption_depends_on_its_batch(toys, method, device):
-    task, _, features, model = captioner(toys, "grounded", device, steps=STEPS)
+    task, examples, features, model = captioner(toys, "grounded", device, steps=STEPS)
     settings = Decode(method=method, samples=16, n_best=1 if method == "greedy" else 3)
     task = replace(task, job=task.job.model_copy(update={"decode": settings}))
-    together = predict(task, model, {"media": features})
-    assert together == [predict(task, model, {"media": features.take(np.array([row]))})[0] for row in range(10)]
+    together = predict(task, model, examples, {"media": features})
+    alone = ((examples.take(row), {"media": features.take(row)}) for row in np.arange(10)[:, None])
+    assert together == [predict(task, model, *example)[0] for example in alone]
     assert method == "greedy" or all(p["captions"][0] == p["caption"] and len(p["captions"]) > 1 for p in together)
 
 

@@ -17,7 +17,7 @@ from vqa_ray.features.table import FeatureTable
 
 @pytest.fixture
 def store(toys, workspace):
-    return stores_of(pin_streams(toys.job("caption")), workspace)["media"]
+    return stores_of(pin_streams(toys.job("caption"), workspace), workspace)["media"]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -37,7 +37,7 @@ def test_overlapping_appends_read_back_as_one_row_for_each_key(store, tmp_path, 
 
 def test_a_stored_period_serves_its_multiples_and_no_others(toys, workspace):
     def at(period):
-        return stores_of(pin_streams(toys.job("caption", f"features.period={period}")), workspace)["media"]
+        return stores_of(pin_streams(toys.job("caption", f"features.period={period}"), workspace), workspace)["media"]
 
     tokens = np.arange(100, dtype=np.float16).reshape(25, 4)
     at(2).append({"a": tokens[::2]})

@@ -1,5 +1,4 @@
 import shutil
-from itertools import combinations
 
 import numpy as np
 import pytest
@@ -8,13 +7,13 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from benchmarks.metrics import by_java
+from tests.test_vqa_scores import scorer_of
 from vqa_ray.evaluation.intervals import beats, interval, resampled
 from vqa_ray.evaluation.scores import shuffles
 from vqa_ray.tasks.caption.metrics import CaptionScorer
 from vqa_ray.tasks.caption.prior import best_constant_caption
 from vqa_ray.tasks.caption.words import terms
 from vqa_ray.tasks.scoring import score
-from vqa_ray.tasks.vqa.metrics import AnswerScorer, accuracy
 
 
 def sentences(rng, count, words=5):
@@ -57,21 +56,9 @@ def test_the_prior_caption_is_the_best_constant_one():
     assert best_constant_caption(references) == max(captions, key=lambda c: score(scorer, [c] * 30)["cider"])
 
 
-@pytest.mark.parametrize("matches", range(11))
-def test_vqa_accuracy_is_the_mean_over_leaving_one_out(matches):
-    references = ["Yes "] * matches + ["no"] * (10 - matches)
-    expected = np.mean([min(nine.count("Yes ") / 3, 1) for nine in combinations(references, 9)])
-    assert accuracy("yes", references) == pytest.approx(expected)
-
-
-def test_each_kind_of_question_is_scored_apart():
-    scorer = AnswerScorer([["bed"], ["2"], ["book, cup"], ["red"]], ["one", "one", None, "one"])
-    assert score(scorer, ["bed", "3", "book", "red"]) == pytest.approx({"accuracy": 2 / 4, "accuracy_one": 2 / 3})
-
-
 def test_the_interval_resamples_files_and_not_questions():
     files = np.repeat(np.arange(400), 9)
-    scorer = AnswerScorer([["yes"]] * len(files), [None] * len(files))
+    scorer = scorer_of([["yes"]] * len(files))
     statistics = scorer.statistics(["yes" if file % 2 else "no" for file in files])
     margin = 1.96 * 0.5 / 400**0.5
     assert interval(resampled(scorer, statistics, files)["accuracy"]) == pytest.approx(
@@ -89,7 +76,7 @@ def test_a_shuffle_gives_each_file_another():
 
 def test_a_lead_within_noise_does_not_beat_a_control():
     files = np.arange(200)
-    scorer = AnswerScorer([["yes"]] * 200, [None] * 200)
+    scorer = scorer_of([["yes"]] * 200)
 
     def scores(right):
         return resampled(scorer, scorer.statistics(["yes" if r else "no" for r in right]), files)["accuracy"]

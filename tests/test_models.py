@@ -6,17 +6,14 @@ import pytest
 import torch
 
 from benchmarks.padded import PaddedCaptioner, renamed
-from tests.captioners import DEVICES, KINDS, SHAPE, captioner, random_features
+from tests.captioners import DEVICES, KINDS, SHAPE, captioner
 from vqa_ray.devices import autocast
-from vqa_ray.features.table import take
 from vqa_ray.tasks.caption.grounding import token_meanings
 from vqa_ray.tasks.caption.settings import Vocabulary
 from vqa_ray.tasks.caption.task import CaptionTask
 from vqa_ray.tasks.caption.vocabulary import END, START, encode, fit_tokenizer, spellings
 from vqa_ray.tasks.layers import Dropout
 from vqa_ray.tasks.packing import Packing
-from vqa_ray.tasks.task import predict
-from vqa_ray.tasks.vqa.task import VqaTask
 
 CPU = torch.device("cpu")
 
@@ -46,29 +43,6 @@ def test_attention_rows_are_nearly_full():
     lengths = 3 + np.random.default_rng(0).geometric(0.15, 128).clip(max=28)
     rows = Packing.of(lengths, np.arange(128), CPU, causal=True).by_fit
     assert len(rows.slots.unique()) == lengths.sum() > 0.85 * rows.count * rows.length
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_no_answer_depends_on_its_batch(toys, device):
-    rng = np.random.default_rng(0)
-    examples = pa.table({"references": [[str(n % 9)] for n in range(40)], "question": ["what"] * 40})
-    features = {
-        "media": random_features(rng, 6).take(rng.integers(6, size=40)),
-        "question": random_features(rng, 40, lambda: rng.integers(1, 9)),
-    }
-    task = VqaTask.fit(toys.job("vqa"), examples)
-    model = task.build_model({"media": SHAPE, "question": SHAPE}).to(device)
-    alone = [np.array([row]) for row in range(40)]
-    loss = task.samples(examples, features).loss
-    torch.testing.assert_close(loss(model, np.arange(40)), sum(loss(model, row) for row in alone))
-    assert predict(task, model, features) == [predict(task, model, take(features, row))[0] for row in alone]
-
-
-def test_the_vqa_prior_reads_the_question(toys):
-    pairs = [("what colour is it", "red")] * 3 + [("what colour is it", "blue"), ("how many are there", "2")] * 2
-    examples = pa.table({"question": [q for q, _ in pairs], "references": [[a] for _, a in pairs]})
-    task = VqaTask.fit(toys.job("vqa"), examples)
-    assert task.guess(pa.table({"question": ["How many cats?", "What colour is the cat?"]})) == ["2", "red"]
 
 
 @pytest.mark.parametrize("share", [0.1, 0.5])
@@ -112,7 +86,7 @@ def test_grounding_finds_a_clips_words_and_captions_and_is_saved_whole(toys, tmp
     examples = pa.table({"references": [[f"a {name}", f"the {name}"] for name in names]})
     meanings = {word: rng.normal(size=(1, 64)) for word in ["a", "the", *names]}
     job = toys.job("caption", "features.grid=1")
-    task = CaptionTask.fit(job, examples)
+    task = CaptionTask.fit(job, examples, None)
     phrases = {text: sum(map(meanings.get, text.split())).astype(np.float16) for text in task.phrases(examples)}
     # Two frames, each a summary and then a token that misleads.
     clips = torch.tensor(np.array([[meanings[name][0], 9 * meanings["a"][0]] * 2 for name in names])).half()

@@ -34,7 +34,7 @@ def enter(toys, workspace):
         job = toys.job(task, "name=model", *overrides, data=data)
         dataset, fitted, train, val = prepare(job, workspace)
         state = fit(job, fitted, train, val, torch.device("cpu"), lambda state: None)
-        bundle = Bundle(job, fitted, state.average, state.shapes, pin_streams(job), dataset.media)
+        bundle = Bundle(job, fitted, state.average, state.shapes, pin_streams(job, workspace), dataset.media)
         with open_run(workspace, job, uuid4().hex, {}) as run, TemporaryDirectory() as folder:
             bundle.save(Path(folder))
             if damaged:

@@ -6,7 +6,7 @@ import pytest
 
 from vqa_ray.config import dotted
 from vqa_ray.errors import UserError
-from vqa_ray.recipes import load_job
+from vqa_ray.recipes import JOBS, load_job
 from vqa_ray.workspace import Workspace
 
 DATA = ["data.format=msrvtt", "data.annotations=labels", "data.media=clips"]
@@ -68,7 +68,7 @@ def test_the_command_line_loads_no_heavy_library_to_parse():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
 
 
-@pytest.mark.parametrize("name", ["caption", "caption-videomae", "vqa"])
+@pytest.mark.parametrize("name", [path.stem for path in JOBS.glob("*.yaml")])
 def test_the_manual_lists_every_key(name):
     manual = (Path(__file__).parents[1] / "docs" / "jobs.md").read_text()
     assert [key for key in dotted(load_job(name, DATA).model_dump()) if f"`{key}`" not in manual] == []

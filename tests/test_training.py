@@ -95,13 +95,14 @@ def one_of_two_ranks(rank, jobs, workspace):
 
 def test_two_ddp_workers_give_one_workers_gradients_and_scores(toys, workspace):
     jobs = [toys.job(task, "train.epochs=1", "train.learning_rate=1e-4") for task in ("caption", "vqa")]
+    jobs += [toys.job("vqa-vgg-lstm", "train.epochs=1", "train.learning_rate=1e-4", "model.fusion=concat")]
     expected = gradients_and_history(jobs, workspace)
     torch.multiprocessing.spawn(one_of_two_ranks, (jobs, workspace), 2)
     for rank in 0, 1:
         torch.testing.assert_close(torch.load(workspace.root / f"rank{rank}.pt"), expected, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["caption", "vqa"])
+@pytest.mark.parametrize("name", ["caption", "vqa", "vqa-resnet-lstm", "vqa-multiple-choice"])
 def test_a_resumed_training_ends_as_an_unbroken_one(toys, workspace, tmp_path, name):
     job = toys.job(name, "train.epochs=4", "model.dropout=0.1")
     _, task, train, val = prepare(job, workspace)
@@ -121,7 +122,7 @@ def test_training_stops_early_and_keeps_the_best_epoch(toys, workspace):
     scores = [epoch["val_accuracy"] for epoch in state.history]
     assert len(scores) == state.best_epoch + 2 < 60
     state.model.load_state_dict(state.best)
-    answers = [prediction["answer"] for prediction in predict(task, state.model, val.features)]
+    answers = [prediction["answer"] for prediction in predict(task, state.model, *val)]
     assert score(task.scorer(val.examples), answers)["accuracy"] == max(scores) > scores[-1]
 
 

@@ -1,28 +1,32 @@
 """Drawn data and tiny random encoders of real classes, and the pipeline's stages without Ray."""
 
 import re
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import torch
 import transformers
 from safetensors.torch import save_file
 
+from tests.layouts import write_abstract_scenes, write_gqa
 from vqa_ray.datasets.shapes import COLOURS, SHAPES, SIDES, draw_clips, draw_images
 from vqa_ray.features.dataset import Dataset
-from vqa_ray.features.shards import decode_shard, encode_shard, shards_of
 from vqa_ray.features.store import stores_of
 from vqa_ray.features.stream import pin_streams
 from vqa_ray.features.table import map_features
+from vqa_ray.pipeline.encode import encode_here
+from vqa_ray.pipeline.extract import extract
+from vqa_ray.pipeline.fit import fit_task
 from vqa_ray.recipes import load_job
-from vqa_ray.tasks import task_class
 from vqa_ray.training.loop import Split
 
 TINY = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
 SETTINGS = [
     *("features.size=32", "features.grid=2", "data.val_share=0.25", "precision=float32"),
-    *("model.width=32", "model.feed_forward=64", "model.dropout=0", "model.feature_dropout=0"),
+    *("model.width=32", "model.dropout=0"),
     *(
         "train.weight_decay=0.2",
         "train.batch_size=16",
@@ -31,6 +35,7 @@ SETTINGS = [
         "train.patience=8",
     ),
 ]
+TRANSFORMER = "model.feed_forward=64", "model.feature_dropout=0"
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ class Toys:
     def build(cls, root):
         draw_clips(root / "caption", 72)
         draw_images(root / "vqa", 96)
+        write_abstract_scenes(root / "vqa", root / "scenes")
+        write_gqa(root / "vqa", root / "gqa")
         torch.manual_seed(0)
         config = transformers.ViTConfig(image_size=32, patch_size=8, **TINY)
         transformers.ViTModel(config, add_pooling_layer=False).save_pretrained(root / "vit")
@@ -53,40 +60,78 @@ class Toys:
         towers = transformers.SiglipConfig(text_config=text, vision_config={"image_size": 32, "patch_size": 8, **TINY})
         for part in transformers.SiglipModel(towers), transformers.SiglipImageProcessor(), tokenizer:
             part.save_pretrained(root / "siglip")
+        text |= {"max_position_embeddings": 40, "encoder_hidden_size": 32, "sep_token_id": 3}
+        blip = transformers.BlipConfig(text_config=text, vision_config={"image_size": 48, "patch_size": 8, **TINY})
+        for part in transformers.BlipForConditionalGeneration(blip), transformers.BlipImageProcessor(), tokenizer:
+            part.save_pretrained(root / "blip")
+        save_detector(root / "detr", "detr")
         return cls(root)
 
+    def data(self, name, folder=None):
+        folder = folder or self.root / name
+        formats = {"caption": "msrvtt", "vqa": "daquar", "scenes": "vqa", "gqa": "gqa"}
+        media = self.root / "vqa" if name == "gqa" else folder
+        return [f"data.format={formats[name]}", f"data.annotations={folder}", f"data.media={media}"]
+
     def overrides(self, task, data=None):
-        data = data or self.root / task
+        question = f"question.encoder={self.root / 'bert'}"
+        lstm = [*self.data("vqa", data), "model.lstm_width=16", "words.width=8"]
+        objects = [f"objects.encoder={self.root / 'detr'}", "objects.size=64", "objects.threshold=0.3"]
         own = {
-            "caption": ["data.format=msrvtt", "features.frames=2"],
-            "vqa": ["data.format=daquar", f"question.encoder={self.root / 'bert'}"],
+            "caption": [*self.data("caption", data), *TRANSFORMER, "features.frames=2"],
+            "vqa": [*self.data("vqa", data), *TRANSFORMER, question],
+            "vqa-resnet-lstm": lstm,
+            "vqa-vgg-lstm": lstm,
+            "vqa-multiple-choice": [*self.data("scenes", data), *objects, question, "model.width=256"],
         }
-        paths = [f"data.annotations={data}", f"data.media={data}", f"features.encoder={self.root / 'vit'}"]
-        return [*SETTINGS, *paths, *own[task]]
+        return [*SETTINGS, f"features.encoder={self.root / 'vit'}", *own[task]]
 
     def job(self, task, *overrides, data=None):
         return load_job(task, [*self.overrides(task, data), *overrides])
 
 
-def encode_here(dataset, streams, workspace):
-    for column, store in stores_of(streams, workspace).items():
-        examples, stored = dataset.examples, store.locate()
-        pairs = zip(examples[f"{column}_key"], examples["path" if column == "media" else column], strict=True)
-        if missing := {key.as_py(): source.as_py() for key, source in pairs if key.as_py() not in stored}:
-            shard = decode_shard(*shards_of(missing, len(missing)), store.stream)
-            encode_shard(shard, store.stream.encoder(False, "float32"), store)
-    return dataset
+@contextmanager
+def without_ray():
+    """A cluster with which `extract` encodes in this process."""
+    with patch(
+        "vqa_ray.pipeline.extract.encode", lambda sources, store, _, how: encode_here(sources, store, False, how)
+    ):
+        yield SimpleNamespace(hardware=None)
 
 
 def prepare(job, workspace):
     """The data set, the fitted task, and the training and validation splits."""
-    streams = pin_streams(job)
-    dataset = encode_here(Dataset.read(job, workspace), streams, workspace)
-    splits = []
-    for examples in dataset.split("train"), dataset.split("val"):
-        with TemporaryDirectory() as folder:
-            splits.append(Split(examples, map_features(examples, stores_of(streams, workspace), Path(folder))))
-    return dataset, task_class(job).fit(job, splits[0].examples), *splits
+    streams = pin_streams(job, workspace)
+    with without_ray() as cluster:
+        dataset, _ = extract(Dataset.read(job, workspace), streams, workspace, cluster, job.precision)
+        task, train, _ = fit_task(job, dataset.split("train"), streams, workspace, cluster)
+    splits = (
+        Split(examples, map_features(examples, stores_of(streams, workspace)))
+        for examples in (train, dataset.split("val"))
+    )
+    return dataset, task, *splits
+
+
+def save_detector(folder, family):
+    torch.manual_seed(0)
+    labels = {"id2label": dict(enumerate(["N/A", "person", "bus", "pony"]))}
+    if family == "yolos":
+        config = transformers.YolosConfig(image_size=[64, 64], num_detection_tokens=6, **TINY, **labels)
+    else:
+        backbone = transformers.ResNetConfig(
+            embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4, out_features=["stage4"]
+        )
+        sizes = {f"{part}_{key}": n for part in ("encoder", "decoder") for key, n in (("layers", 1), ("ffn_dim", 32))}
+        config = transformers.AutoConfig.for_model(
+            family, backbone_config=backbone, d_model=32, num_queries=6, **sizes, **labels
+        )
+    model = transformers.AutoModelForObjectDetection.from_config(config).eval()
+    for weight in model.parameters():  # As initialised, it finds the same in every picture.
+        weight.data += 0.2 * torch.randn_like(weight)
+    processor = getattr(transformers, f"{type(config).__name__.removesuffix('Config')}ImageProcessor")()
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return model, processor
 
 
 def videomae_checkpoint(folder, fine_tuned=True):

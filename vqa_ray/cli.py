@@ -10,13 +10,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast, get_args
 
 import typer
 
 from vqa_ray import __version__, display
+from vqa_ray.config import Mask, Split
 from vqa_ray.display import Result
-from vqa_ray.errors import UserError
+from vqa_ray.errors import UserError, nearest
 from vqa_ray.recipes import load_job, parse_labels
 from vqa_ray.workspace import Workspace
 
@@ -35,6 +36,10 @@ Where = Annotated[
     typer.Option("--workspace", envvar="VQA_RAY_WORKSPACE", metavar="FOLDER", help="Holds features, runs and models."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object; progress goes to standard error.")]
+
+Attributes = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A term on each line, or GQA's JSON. By default, GQA's programs.")
+]
 
 
 @contextmanager
@@ -123,46 +128,87 @@ def extract(
 
 @app.command()
 def evaluate(
-    model: Model, overrides: Overrides = None, workspace: Where = "workspace", as_json: AsJson = False
+    model: Model,
+    overrides: Overrides = None,
+    mask: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="attributes|relations", help="Also report the drop under this mask. Give it once for each."
+        ),
+    ] = None,
+    attributes: Attributes = None,
+    workspace: Where = "workspace",
+    as_json: AsJson = False,
 ) -> None:
     """Score a model on its validation and test splits, or on other data."""
     with reporting(as_json, display.scores) as report:
+        if wrong := next((name for name in mask or [] if name not in get_args(Mask)), None):
+            raise UserError(f"--mask: unknown mask {wrong}; {nearest(wrong, get_args(Mask))}")
         from vqa_ray.pipeline.evaluate import evaluate_model
 
-        report(evaluate_model(model, overrides or [], Workspace.at(workspace)))
+        masks = cast(list[Mask], mask or [])
+        report(evaluate_model(model, overrides or [], Workspace.at(workspace), masks, attributes))
 
 
 @app.command()
 def predict(
     model: Model,
     arguments: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(metavar="PATH... [KEY=VALUE]...", help="Images, videos or folders; then, say, decode.n_best=3."),
-    ],
+    ] = None,
     question: Annotated[str | None, typer.Option(metavar="TEXT", help="What to ask a VQA model.")] = None,
+    choice: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="An answer to choose from; one each.")
+    ] = None,
+    split: Annotated[Split | None, typer.Option(help="In place of paths, this split of the data set.")] = None,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="A .parquet, .jsonl, .csv or .json file.")] = None,
     workspace: Where = "workspace",
     as_json: AsJson = False,
 ) -> None:
-    """Caption files, or answer a question about each."""
+    """Caption files, answer a question about each, or write a data set's submission file."""
     with reporting(as_json, display.predictions) as report:
+        place, file, arguments = Workspace.at(workspace), _local(out) if out else None, arguments or []
+        if split:
+            if question or choice or not file:
+                raise UserError("--split needs --out, and takes its questions from the data")
+            from vqa_ray.pipeline.predict_split import predict_split
+
+            return report(predict_split(model, split, place, file, arguments))
         from vqa_ray.pipeline.predict import predict_files
+        from vqa_ray.training.predictor import Query
 
         overrides = [given for given in arguments if re.match(r"[\w.]+=[^/]*$", given) and not Path(given).exists()]
         paths = [_local(given) for given in arguments if given not in overrides]
-        report(predict_files(model, paths, Workspace.at(workspace), question, _local(out) if out else None, overrides))
+        return report(predict_files(model, paths, place, Query(question, choice), file, overrides))
+
+
+@app.command()
+def perturb(
+    questions: Annotated[Path, typer.Argument(help="A GQA or VQA file of questions.")],
+    mask: Annotated[Mask, typer.Option(help="Which words to mask.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="The masked copy.")],
+    attributes: Attributes = None,
+    workspace: Annotated[str, typer.Option(hidden=True)] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Write a copy of some questions with their attributes or relations masked."""
+    with reporting(as_json, display.perturbed) as report:
+        from vqa_ray.pipeline.perturb import perturb as perturb_file
+
+        report(perturb_file(questions, mask, attributes, _local(out)))
 
 
 @app.command()
 def score(
-    predictions: Annotated[Path, typer.Argument(help="COCO-style results, or what predict --out wrote.")],
+    predictions: Annotated[Path, typer.Argument(help="COCO-, VQA- or GQA-style results, or what predict wrote.")],
     overrides: Annotated[
         list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="data.format and data.annotations.")
     ] = None,
     workspace: Annotated[str, typer.Option(hidden=True)] = "",
     as_json: AsJson = False,
 ) -> None:
-    """Score any tool's captions against a data set's references."""
+    """Score any tool's captions or answers against a data set's references."""
     with reporting(as_json, display.scored) as report:
         labels = parse_labels(overrides or [])
         from vqa_ray.evaluation.results import score_results

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -17,7 +17,13 @@ from pydantic import (
 Split = Literal["train", "val", "test"]
 Device = Literal["auto", "cpu", "gpu"]
 Precision = Literal["auto", "float32"]
+Mask = Literal["attributes", "relations"]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Size = Annotated[int, Field(ge=16, le=2048)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+MASK = "XXXunknownXXX"
+"""Stands for a word that was taken out of a question."""
 
 
 def local_path(location: str | Path) -> Path:
@@ -66,7 +72,7 @@ class ImageFeatures(Section):
     encoder: str = "facebook/dinov2-small"
     frames: Annotated[int, Field(ge=1, le=256)] = 1
     selection: Literal["uniform", "keyframes", "distinct"] = "uniform"
-    size: Annotated[int, Field(ge=16, le=2048)] = 224
+    size: Size = 224
     fit: Literal["stretch", "crop"] = "stretch"
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
     grid: Annotated[int, Field(ge=0, le=64)] = 2
@@ -80,17 +86,44 @@ class TextFeatures(Section):
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-class Transformer(Section):
+class SentenceFeatures(TextFeatures):
+    """A text encoder whose tokens are averaged into one vector."""
+
+
+class ObjectFeatures(Section):
+    """An object detector."""
+
+    encoder: str = "facebook/detr-resnet-50"
+    size: Size = 320
+    threshold: Share = 0.7
+
+
+class CaptionFeatures(Section):
+    """A model that writes captions of an image, each of which a text encoder turns into one vector."""
+
+    encoder: str
+    reader: str
+    count: int
+    seed: int
+
+
+Encoding = ImageFeatures | TextFeatures | ObjectFeatures | CaptionFeatures
+
+
+class Model(Section):
+    width: PositiveInt = 256
+    dropout: Share = 0.1
+    label_smoothing: Share = 0.1
+
+
+class Transformer(Model):
     """Text layers that attend to the media's features."""
 
-    width: PositiveInt = 256
     heads: PositiveInt = 4
     layers: PositiveInt = 2
     feed_forward: PositiveInt = 1024
     norm: Literal["pre", "post"] = "pre"
-    dropout: Share = 0.1
     feature_dropout: Share = 0.0
-    label_smoothing: Share = 0.1
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -105,7 +138,7 @@ class Train(Section):
     batch_size: PositiveInt = 128
     group_size: PositiveInt = 4
     shuffle: bool = True
-    schedule: Literal["cosine", "noam"] = "cosine"
+    schedule: Literal["cosine", "noam", "constant"] = "cosine"
     learning_rate: Annotated[float, Field(gt=0)] = 1e-3
     warmup_epochs: Annotated[float, Field(ge=0)] | None = 1.0
     warmup_steps: NonNegativeInt = 2000
@@ -113,25 +146,39 @@ class Train(Section):
     average_epochs: Annotated[float, Field(ge=0)] = 1.0
     monitor: Literal["score", "loss"] = "score"
     patience: PositiveInt = 5
+    with_validation: bool = False
     max_failures: NonNegativeInt = 2
 
 
 class Job(Section):
+    implementation: ClassVar[str]
+    """Where its task's class is. That needs torch, so it loads on demand."""
+    asks: ClassVar[bool] = False
+    """Whether each example holds a question."""
+    chooses: ClassVar[bool] = False
+    """Whether each question comes with answers to choose from."""
+
     task: str
+    architecture: str = "attention"
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=200)]
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    seed: Seed = 0
     device: Device = "auto"
     precision: Precision = "auto"
     promote: bool = True
     data: Data
     features: ImageFeatures = ImageFeatures()
-    model: Transformer = Transformer()
+    model: Model = Model()
     train: Train = Train()
 
     @property
-    def streams(self) -> dict[str, ImageFeatures | TextFeatures]:
-        """What is encoded: a column of the examples, and the encoder that reads it."""
+    def streams(self) -> dict[str, Encoding]:
+        """What is encoded. A text encoder reads the examples' column of its name, and any other their files."""
         return {"media": self.features}
+
+    @property
+    def files(self) -> list[Path]:
+        """What else it reads, beside its data and its encoders."""
+        return []
 
     @property
     def training_references(self) -> int | None:

@@ -42,5 +42,5 @@ def freeze(model: nn.Module, device: torch.device, precision: Precision) -> None
     model.eval().to(device)
     if uses_bf16(device, precision):
         for module in model.modules():
-            if type(module) is nn.Linear:
+            if type(module) in (nn.Linear, nn.Conv2d):
                 module.bfloat16()

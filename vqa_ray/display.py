@@ -10,6 +10,7 @@ from rich.table import Table
 Result = dict[str, Any]
 
 LISTED_FAILURES = 10
+LISTED_SCORES = 20
 
 console = Console(markup=False, highlight=False, emoji=False)
 if not console.is_terminal:  # A log has no right edge.
@@ -26,6 +27,19 @@ def scores(result: Result) -> None:
     earlier = " (finished earlier; --force trains afresh)" if result.get("finished_earlier") else ""
     _line(f"model: {result['model']}{earlier}")
     features(result)
+    if result["metrics"]:
+        _metrics(result)
+    if "masks" in result:
+        _drops(result["masks"])
+    if result.get("finished_earlier"):
+        _line(f"champion: {result['champion'] or 'none'}")
+    elif promotion := result.get("promotion"):
+        _line(f"{'promoted to champion' if promotion['promoted'] else 'not promoted'}: {promotion['reason']}")
+        if not promotion["promoted"]:
+            _line(f"to promote it: {promotion['command']}")
+
+
+def _metrics(result: Result) -> None:
     *_, last = splits = result["metrics"]
     _table(
         ["", *splits, "95% interval", "prior", "shuffled media"],
@@ -36,29 +50,42 @@ def scores(result: Result) -> None:
                 _range(result["intervals"][last][name]),
                 *(f"{control[name]:.3f}" for control in result["controls"].values()),
             ]
-            for name in splits[last]
+            for name in _shown(splits[last])
         ),
     )
     if not result["beats_controls"]:
         _line(f"warning: on {next(iter(splits))}, this model is not clearly better than one that ignores the media")
-    if result.get("finished_earlier"):
-        _line(f"champion: {result['champion'] or 'none'}")
-    elif promotion := result.get("promotion"):
-        _line(f"{'promoted to champion' if promotion['promoted'] else 'not promoted'}: {promotion['reason']}")
-        if not promotion["promoted"]:
-            _line(f"to promote it: {promotion['command']}")
+
+
+def _shown(metrics: Result) -> list[str]:
+    """VQA's 65 question types are left to `--json`."""
+    return [name for name in metrics if "/" not in name or len(metrics) <= LISTED_SCORES]
+
+
+def _drops(masks: Result) -> None:
+    names = "drop", "random_drop", "excess_drop"
+    rows = []
+    for mask, found in masks.items():
+        drops = (f"{found[name]:.3f} ({_range(found['intervals'][name])})" for name in names)
+        rows.append([mask, str(found["changed"]), *([f"{found['accuracy']:.3f}", *drops] if found["changed"] else [])])
+    _table(["mask", "questions changed", "accuracy", "drop", "with random words", "difference"], rows)
+
+
+def perturbed(result: Result) -> None:
+    _line(f"wrote {result['out']}: {_counts({name: n for name, n in result.items() if isinstance(n, int)})}")
 
 
 def predictions(result: Result) -> None:
     _line(f"model: {result['model']}")
     if "out" in result:
-        _line(f"wrote {result['out']}: {_counts(result['files'])}")
+        _line(f"wrote {result['out']}: {_counts(result.get('files') or result['rows'])}")
         if result["earlier_out"]:
             _line(f"the earlier file held other predictions, and is kept as {result['earlier_out']}")
     else:
         for prediction in result["predictions"]:
             media, best, *_ = prediction.values()
-            _line(f"{media}: {' | '.join(prediction.get('captions', [best]))}")
+            ranked = [f"{each['answer']} ({each['confidence']:.2f})" for each in prediction.get("answers", [])]
+            _line(f"{media}: {' | '.join(ranked or prediction.get('captions', [best]))}")
     _failures(result["failures"])
 
 
@@ -66,7 +93,10 @@ def scored(result: Result) -> None:
     _examples(result)
     _table(
         ["", "score", "95% interval"],
-        ([name, f"{value:.5f}", _range(result["intervals"][name])] for name, value in result["metrics"].items()),
+        (
+            [name, f"{result['metrics'][name]:.5f}", _range(result["intervals"][name])]
+            for name in _shown(result["metrics"])
+        ),
     )
 
 
@@ -82,7 +112,7 @@ def models(result: Result) -> None:
                 version["task"],
                 ", ".join(version["aliases"]) + " (pinned)" * version["pinned"],
                 ", ".join(f"{name} {value:.3f}" for name, value in sorted(version["scores"].items(), reverse=True)),
-                "" if version["beats_controls"] else "not clearly above its controls",
+                "not clearly above its controls" if version["beats_controls"] is False else "",
             ]
             for version in result["models"]
         ),

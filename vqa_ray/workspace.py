@@ -37,6 +37,11 @@ class Workspace:
         return self.root / "features"
 
     @property
+    def converted(self) -> Path:
+        """Users' checkpoints and word vectors, in the forms that are quick and safe to load."""
+        return self.root / "converted"
+
+    @property
     def predictions(self) -> Path:
         return self.root / "predictions"
 

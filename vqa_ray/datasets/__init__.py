@@ -4,16 +4,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from vqa_ray.config import Labels, Split
-from vqa_ray.datasets import coco, daquar, msrvtt
-from vqa_ray.datasets.examples import SCHEMA, Example
+from vqa_ray.datasets import coco, daquar, gqa, msrvtt, vqa
+from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS, MAX_TEXTS, Example, table_of
 from vqa_ray.errors import UserError, nearest, some
 
 READERS: dict[str, Callable[[Path], Iterator[Example]]] = {
     "msrvtt": msrvtt.read,
     "coco": coco.read,
     "daquar": daquar.read,
+    "vqa": vqa.read,
+    "gqa": gqa.read,
 }
 
 
@@ -35,4 +38,27 @@ def read_examples(data: Labels) -> pa.Table:
     splits: dict[str, Split | None] = {}
     if shared := {row.media for row in rows if splits.setdefault(row.media, row.split) != row.split}:
         raise UserError(f"data.annotations: more than one split holds {some(sorted(shared))}")
-    return pa.table([list(column) for column in zip(*rows, strict=True)], schema=SCHEMA)
+    table = table_of(rows)
+    _check(table)
+    return table
+
+
+def _check(examples: pa.Table) -> None:
+    def refuse(faulty: pa.Array, fault: str, owners: pa.Array | None = None) -> None:
+        if pc.any(faulty).as_py():
+            row = pc.index(faulty, True).as_py()
+            (example,) = examples.slice(row if owners is None else owners[row].as_py(), 1).to_pylist()
+            named = f"question {example['id']} about {example['media']}" if example["id"] else example["media"]
+            raise UserError(f"data.annotations: {named} {fault}")
+
+    long = f"has a text past the limit of {MAX_TEXT_CHARACTERS} characters"
+    refuse(pc.equal(examples["question"], ""), "is blank")
+    refuse(pc.greater(pc.utf8_length(examples["question"]), MAX_TEXT_CHARACTERS), long)
+    for name in "references", "choices", "captions":
+        texts = examples[name]
+        refuse(pc.greater(pc.list_value_length(texts), MAX_TEXTS), f"is past the limit of {MAX_TEXTS} {name}")
+        lengths = pc.utf8_length(pc.list_flatten(texts))
+        refuse(pc.greater(lengths, MAX_TEXT_CHARACTERS), long, pc.list_parent_indices(texts))
+    uses = examples.select(["split", "id"]).group_by(["split", "id"]).aggregate([("id", "count")])
+    if repeated := uses.filter(pc.field("id_count") > 1)["id"].to_pylist():
+        raise UserError(f"data.annotations: two questions have the id {some(repeated)}")

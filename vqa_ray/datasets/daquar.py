@@ -1,11 +1,12 @@
 """DAQUAR's text files: a question that names its image, then a line of comma-separated answers."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS, Example, named_split
-from vqa_ray.datasets.files import annotation_texts
+from vqa_ray.datasets.files import annotation_files
 from vqa_ray.errors import UserError, some
 
 IMAGE = re.compile(r"\bimage\d+\b", re.IGNORECASE)
@@ -14,7 +15,7 @@ POINTER = re.compile(r"\s+(?:(?:in|of|on)\s+)?(?:(?:the|this)\s+)?image\d+(?=\W*
 
 
 def read(path: Path) -> Iterator[Example]:
-    files = dict(annotation_texts(path, ".txt"))
+    files = {file.name: file.text() for file in annotation_files(path, ".txt")}
     if path not in files:  # Lists of images and notes lie beside the questions.
         files = {name: text for name, text in files.items() if _holds_questions(name, text)}
     # The published folder also has one file with both splits.
@@ -31,7 +32,7 @@ def _holds_questions(name: Path, text: str) -> bool:
 
 
 def _examples(name: Path, text: str) -> Iterator[Example]:
-    split = named_split(name)
+    split, asked = named_split(name), Counter[str]()
     lines = ((number, " ".join(line.split())) for number, line in enumerate(text.splitlines(), 1) if line.strip())
     for number, question in lines:
         images = {image.lower() for image in IMAGE.findall(question)}
@@ -44,11 +45,7 @@ def _examples(name: Path, text: str) -> Iterator[Example]:
         if max(len(question), len(line)) > MAX_TEXT_CHARACTERS:
             raise UserError(f"{name}, line {number}: past the limit of {MAX_TEXT_CHARACTERS} characters")
         question = IMAGE.sub("image", POINTER.sub("", question))
+        asked[image := images.pop()] += 1
+        kinds = ["single_answer"] if "," not in line.strip(", ") else []
         # Several answers are one reference: all of them must be given, in any order.
-        yield Example(
-            images.pop(),
-            split,
-            [", ".join(answers)],
-            question,
-            "single_answer" if "," not in line.strip(", ") else None,
-        )
+        yield Example(image, split, [", ".join(answers)], question, kinds, id=f"{image}-{asked[image]}")

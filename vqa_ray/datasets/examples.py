@@ -1,17 +1,17 @@
 """What every reader gives."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-from pydantic import Field
 
 from vqa_ray.config import Split
 
 MAX_TEXT_CHARACTERS = 2000
-
-Caption = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
+MAX_TEXTS = 5000
+"""Of one example's choices, or its captions."""
 
 SPLIT_NAMES: dict[str, Split] = {
     "train": "train",
@@ -34,10 +34,17 @@ class Example(NamedTuple):
     references: list[str]
     """Every caption or answer that people gave."""
     question: str | None = None
-    kind: str | None = None
-    """A subset that is also scored by itself, such as `single_answer`."""
+    kinds: Sequence[str] = ()
+    """Subsets that are also scored by themselves, such as `single_answer`."""
     alias: str | None = None
     """Another name that the file may go by, such as its COCO id."""
+    id: str | None = None
+    """The question's."""
+    choices: Sequence[str] | None = None
+    captions: Sequence[str] = ()
+    """Given descriptions of a question's image."""
+    entailed: Sequence[str] = ()
+    """The ids of the questions whose answers follow from this one's."""
 
 
 SCHEMA = pa.schema(
@@ -46,10 +53,33 @@ SCHEMA = pa.schema(
         "split": pa.string(),
         "references": pa.list_(pa.string()),
         "question": pa.string(),
-        "kind": pa.string(),
+        "kinds": pa.list_(pa.string()),
         "alias": pa.string(),
+        "id": pa.string(),
+        "choices": pa.list_(pa.string()),
+        "captions": pa.list_(pa.string()),
+        "entailed": pa.list_(pa.string()),
     }
 )
+
+
+ASKED = ("question", "choices")
+"""The columns that say nothing of the media."""
+
+
+def table_of(examples: Sequence[Example]) -> pa.Table:
+    return pa.table([[example[place] for example in examples] for place in range(len(SCHEMA))], schema=SCHEMA)
+
+
+def with_column(examples: pa.Table, name: str, values: Any) -> pa.Table:
+    field = examples.field(name)
+    values = pa.array(values, field.type) if isinstance(values, list) else values
+    return examples.set_column(examples.column_names.index(name), field, values)
+
+
+def slug(kind: str) -> str:
+    """As part of a score's name."""
+    return "_".join(re.findall(r"\w+", kind.lower()))[:100]
 
 
 def named_split(file: Path) -> Split | None:

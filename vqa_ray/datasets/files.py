@@ -1,46 +1,89 @@
 """The annotation files behind a path: a file, a zip as published, or a folder of either."""
 
+import gzip
+import re
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, NamedTuple, TypeVar, cast
 from zipfile import BadZipFile, ZipFile
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+import msgspec
 
 from vqa_ray.datasets.examples import Example
 from vqa_ray.errors import UserError, some
 
+T = TypeVar("T")
 
-class Layout(BaseModel):
-    """A JSON file. Its entries are typed dictionaries: a model for each of millions would take gigabytes."""
-
-    model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True)
-
-
-L = TypeVar("L", bound=Layout)
+Id = str | int
+Text = str | int | float
 
 
-def annotation_texts(path: Path, suffix: str, ignored: tuple[str, ...] = ()) -> Iterator[tuple[Path, str]]:
-    """The name and text of each file. Of a folder or zip, those that end in `suffix` and start in none `ignored`."""
+class Layout(msgspec.Struct, gc=False):
+    """An object of a JSON file. The keys that it does not name are skipped, and cost no memory."""
+
+
+class File(NamedTuple):
+    """A file that may lie in a zip, and is read only if it is chosen."""
+
+    path: Path
+    member: str | None = None
+
+    @property
+    def name(self) -> Path:
+        return self.path / self.member if self.member else self.path
+
+    @property
+    def words(self) -> frozenset[str]:
+        return frozenset(re.findall(r"[^\W_]+", self.name.name.lower())) - {"json", "gz"}
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with _unpacking(self.path):
+            if self.member:
+                with ZipFile(self.path) as archive, archive.open(self.member) as file:
+                    yield file
+            else:
+                with gzip.open(self.path) if self.path.suffix == ".gz" else self.path.open("rb") as file:
+                    yield cast(IO[bytes], file)
+
+    def text(self) -> str:
+        with self.open() as file:
+            return text_of(self.name, file.read())
+
+    def parse(self, layout: type[T], called: str) -> T:
+        try:
+            return msgspec.json.decode(self.text(), type=layout)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise UserError(f"{self.name} is not in {called} layout: {error}") from error
+
+
+def annotation_files(path: Path, suffix: str, ignored: tuple[str, ...] = ()) -> list[File]:
+    """`path` itself, or those files of a folder or zip that end in `suffix` and start in none `ignored`."""
 
     def counts(name: Path, *suffixes: str) -> bool:
-        return name.suffix.lower() in suffixes and not name.name.startswith((".", *ignored))
+        return name.name.lower().endswith(suffixes) and not name.name.startswith((".", *ignored))
 
     if path.is_dir():
-        for child in sorted(path.iterdir()):
-            if child.is_file() and counts(child, suffix, ".zip"):
-                yield from annotation_texts(child, suffix, ignored)
-    elif path.suffix.lower() == ".zip":
-        try:
-            with ZipFile(path) as archive:
-                for member in sorted(archive.namelist()):
-                    if counts(Path(member), suffix):
-                        yield path / member, text_of(path / member, archive.read(member))
-        except (BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-            raise UserError(f"{path} cannot be unpacked: {error}") from error
-    else:
-        yield path, text_of(path, path.read_bytes())
+        children = (child for child in sorted(path.iterdir()) if counts(child, suffix, f"{suffix}.gz", ".zip"))
+        return [file for child in children if child.is_file() for file in annotation_files(child, suffix, ignored)]
+    if path.suffix.lower() == ".zip":
+        with _unpacking(path), ZipFile(path) as archive:
+            return [File(path, member) for member in sorted(archive.namelist()) if counts(Path(member), suffix)]
+    return [File(path)]
+
+
+def subfolder_files(path: Path, suffix: str, pattern: str = "[!.]*") -> list[File]:
+    return [file for folder in sorted(path.glob(f"{pattern}/")) for file in annotation_files(folder, suffix)]
+
+
+@contextmanager
+def _unpacking(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise UserError(f"{path} cannot be unpacked: {error}") from error
 
 
 def text_of(name: Path, content: bytes) -> str:
@@ -50,22 +93,21 @@ def text_of(name: Path, content: bytes) -> str:
         raise UserError(f"{name} is not UTF-8 text (at byte {error.start}); save it as UTF-8") from error
 
 
-def parse(layout: type[L], called: str, name: Path, text: str) -> L:
-    try:
-        return layout.model_validate_json(text)
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise UserError(f"{name} is not in {called} layout: {where}{where and ': '}{first['msg']}") from error
+def tidy(text: Text) -> str:
+    return " ".join(str(text).split())
+
+
+def ambiguous(files: Iterable[File], why: str) -> UserError:
+    return UserError(f"{why}: {some((str(file.name) for file in files), 12)}; name one, or one for each split")
 
 
 def gather_captions(
-    media: Iterable[str], captions: Iterable[tuple[str, str]], unlisted: str, empty: str
+    media: Iterable[str], captions: Iterable[tuple[Id, Text]], unlisted: str, empty: str
 ) -> dict[str, list[str]]:
     """The `captions` of each of `media`, less blank ones. `unlisted` and `empty` word the two errors."""
     gathered: dict[str, list[str]] = {medium: [] for medium in media}
     unknown = set()
-    for medium, caption in captions:
+    for medium, caption in ((str(medium).strip(), str(caption).strip()) for medium, caption in captions):
         if medium not in gathered:
             unknown.add(medium)
         elif caption:

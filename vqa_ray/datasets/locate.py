@@ -1,5 +1,6 @@
 """Matches the media that annotations name to files."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -8,6 +9,9 @@ import pyarrow as pa
 from vqa_ray.config import Data
 from vqa_ray.errors import UserError, some
 from vqa_ray.media.files import media_files
+
+# COCO and Abstract Scenes name a file after its id, which holds over all their subsets.
+NUMBERED = re.compile(r"(?:(?:COCO|abstract_v002)_[a-z]+\d{4}_)?(\d{12})")
 
 
 def locate_media(examples: pa.Table, data: Data) -> dict[str, str]:
@@ -41,6 +45,7 @@ def _listing(folder: Path) -> dict[str, list[Path]]:
     listing = defaultdict(list)
     for path in media_files(folder):
         relative = path.relative_to(folder)
-        for name in {relative.as_posix(), relative.with_suffix("").as_posix(), path.name, path.stem}:
+        number = str(int(numbered[1])) if (numbered := NUMBERED.fullmatch(path.stem)) else path.stem
+        for name in {relative.as_posix(), relative.with_suffix("").as_posix(), path.name, path.stem, number}:
             listing[name].append(path)
     return listing

@@ -3,43 +3,41 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NotRequired
 
-from pydantic import Field
-from typing_extensions import TypedDict
+from msgspec import field
 
 from vqa_ray.config import Split
-from vqa_ray.datasets.examples import SPLIT_NAMES, Caption, Example
-from vqa_ray.datasets.files import Layout, annotation_texts, each_once, gather_captions, parse, text_of
+from vqa_ray.datasets.examples import SPLIT_NAMES, Example
+from vqa_ray.datasets.files import File, Id, Layout, Text, annotation_files, each_once, gather_captions
 from vqa_ray.errors import UserError, nearest
 
 MSVD_NAMES = "youtube_mapping.txt"
 
 
-class Video(TypedDict):
-    video_id: str
-    split: NotRequired[str | None]
+class Video(Layout):
+    video_id: Id
+    split: str | None = None
 
 
-class Sentence(TypedDict):
-    video_id: str
-    caption: Caption
+class Sentence(Layout):
+    video_id: Id
+    caption: Text
 
 
 class Annotations(Layout):
     videos: list[Video]
-    sentences: list[Sentence] = Field(default_factory=list)
+    sentences: list[Sentence] = field(default_factory=list)
 
 
 def read(path: Path) -> Iterator[Example]:
     aliases = _msvd_names((path if path.is_dir() else path.parent) / MSVD_NAMES)
-    return each_once((name, _examples(name, text, aliases)) for name, text in annotation_texts(path, ".json"))
+    return each_once((file.name, _examples(file, aliases)) for file in annotation_files(path, ".json"))
 
 
 def _msvd_names(path: Path) -> dict[str, str]:
     """The file of each of MSVD's videos, which its list counts from 1 and its JSON from 0."""
     names = {}
-    for number, line in enumerate(text_of(path, path.read_bytes()).splitlines() if path.is_file() else [], 1):
+    for number, line in enumerate(File(path).text().splitlines() if path.is_file() else [], 1):
         if parts := re.fullmatch(r"(\S+)\s+vid(\d{1,9})", line.strip()):
             names[f"video{int(parts[2]) - 1}"] = parts[1]
         elif line.strip():
@@ -47,16 +45,16 @@ def _msvd_names(path: Path) -> dict[str, str]:
     return names
 
 
-def _examples(name: Path, text: str, aliases: dict[str, str]) -> Iterator[Example]:
-    annotations = parse(Annotations, "MSR-VTT's", name, text)
+def _examples(file: File, aliases: dict[str, str]) -> Iterator[Example]:
+    annotations, name = file.parse(Annotations, "MSR-VTT's"), file.name
     splits: dict[str, Split | None] = {}
     for video in annotations.videos:
-        media, label = video["video_id"], (video.get("split") or "").lower()
+        media, label = str(video.video_id).strip(), (video.split or "").strip().lower()
         if label and label not in SPLIT_NAMES:
             raise UserError(f"{name}: {media} has the split {label}; {nearest(label, SPLIT_NAMES)}")
         if splits.setdefault(media, SPLIT_NAMES.get(label)) != SPLIT_NAMES.get(label):
             raise UserError(f"{name}: more than one split holds {media}")
-    pairs = ((sentence["video_id"], sentence["caption"]) for sentence in annotations.sentences)
+    pairs = ((sentence.video_id, sentence.caption) for sentence in annotations.sentences)
     captions = gather_captions(splits, pairs, f"{name}: sentences name videos", f"{name} has no sentences")
     for media, references in captions.items():
         yield Example(media, splits[media], references, alias=aliases.get(media))

@@ -6,7 +6,15 @@ from pkgutil import resolve_name
 import numpy as np
 from numpy.typing import NDArray
 
-from vqa_ray.config import ImageFeatures, Precision, TextFeatures
+from vqa_ray.config import (
+    CaptionFeatures,
+    Encoding,
+    ImageFeatures,
+    ObjectFeatures,
+    Precision,
+    SentenceFeatures,
+    TextFeatures,
+)
 from vqa_ray.encoders.weights import Weights
 
 Tokens = NDArray[np.float16]
@@ -16,12 +24,17 @@ Encoder = Callable[[Sequence[bytes]], list[Tokens]]
 ENCODERS = {
     (ImageFeatures, None): "vqa_ray.encoders.image:ImageEncoder",
     (ImageFeatures, "videomae"): "vqa_ray.encoders.videomae:VideoMaeEncoder",
+    (ObjectFeatures, None): "vqa_ray.encoders.objects:ObjectEncoder",
+    (CaptionFeatures, None): "vqa_ray.encoders.captions:BlipEncoder",
+    (CaptionFeatures, "bundle"): "vqa_ray.training.captioner:BundleEncoder",
     (TextFeatures, None): "vqa_ray.encoders.text:TextEncoder",
     (TextFeatures, "siglip"): "vqa_ray.encoders.phrase:PhraseEncoder",
+    (SentenceFeatures, None): "vqa_ray.encoders.text:SentenceEncoder",
+    (SentenceFeatures, "siglip"): "vqa_ray.encoders.phrase:PhraseEncoder",
 }
 """By what is encoded and the family of the weights. None stands for any other family."""
 
 
-def load_encoder(settings: ImageFeatures | TextFeatures, weights: Weights, gpu: bool, precision: Precision) -> Encoder:
+def load_encoder(settings: Encoding, weights: Weights, gpu: bool, precision: Precision) -> Encoder:
     name = ENCODERS.get((type(settings), weights.family)) or ENCODERS[type(settings), None]
     return resolve_name(name)(settings, weights, gpu, precision)

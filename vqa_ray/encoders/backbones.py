@@ -24,7 +24,7 @@ class Backbone:
         output, pooled = self.forward(pixels)
         output = output.float()
         if output.ndim == 4:
-            return output.mean((2, 3)), output
+            return output.mean((2, 3)) if pooled is None else pooled.float(), output
         # A square image gives a square of patches; the class and register tokens stand before them.
         side = isqrt(output.shape[1])
         prefix = output.shape[1] - side**2
@@ -34,7 +34,7 @@ class Backbone:
         return output[:, 0] if prefix else output.mean(1), patches
 
 
-def load_timm(weights: Weights, size: int) -> Backbone:
+def load_timm(weights: Weights, size: int, grid: int) -> Backbone:
     import timm
 
     name = f"local-dir:{weights.source}" if weights.local else f"hf-hub:{weights.source}@{weights.revision}"
@@ -47,12 +47,14 @@ def load_timm(weights: Weights, size: int) -> Backbone:
     def forward(pixels: Tensor) -> tuple[Tensor, Tensor | None]:
         output = model.forward_features(pixels)
         pooled = model.pool(output) if getattr(model, "global_pool", None) == "map" else None
+        if output.ndim == 4 and not grid:  # As VGG's fc7 is, it may be wider than the map.
+            pooled = model.forward_head(output, pre_logits=True)
         return output.permute(0, 3, 1, 2) if channels_last else output, pooled
 
     return Backbone(model, forward, Statistics(config["mean"], config["std"]))
 
 
-def load_transformers(weights: Weights, size: int) -> Backbone:
+def load_transformers(weights: Weights, size: int, grid: int) -> Backbone:
     from vqa_ray.encoders.pretrained import load_model, pixel_statistics
 
     model = load_model(weights)

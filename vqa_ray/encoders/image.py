@@ -24,7 +24,9 @@ class ImageEncoder:
         self.settings = settings
         self.precision = precision
         self.device = local_device(gpu)
-        self.backbone = BACKBONES[weights.library](weights, settings.size)
+        if weights.library not in BACKBONES:
+            raise UserError(f"{weights.source} is not an image encoder")
+        self.backbone = BACKBONES[weights.library](weights, settings.size, settings.grid)
         freeze(self.backbone.model, self.device, precision)
         if getattr(getattr(self.backbone.model, "config", None), "mask_ratio", None) is not None:
             raise UserError(f"{weights.source} shuffles its patches at random; use its timm version")

@@ -18,11 +18,11 @@ def from_pretrained(loader: Any, weights: Weights, **options: Any) -> Any:
     try:
         return loader.from_pretrained(weights.source, revision=revision, trust_remote_code=False, **options)
     except (OSError, ValueError) as error:
-        raise UserError(f"the encoder {weights.source} cannot be loaded: {error}") from error
+        raise UserError(f"the encoder {weights.source} cannot be loaded: {str(error)[:400]}") from error
 
 
-def load_model(weights: Weights) -> Any:
-    model, report = from_pretrained(transformers.AutoModel, weights, dtype=torch.float32, output_loading_info=True)
+def load_model(weights: Weights, loader: Any = transformers.AutoModel) -> Any:
+    model, report = from_pretrained(loader, weights, dtype=torch.float32, output_loading_info=True)
     # transformers fills a missing weight at random. Classifiers lack the pooler, whose output is unused.
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
         raise UserError(f"the encoder {weights.source} lacks the weights {some(missing)}")

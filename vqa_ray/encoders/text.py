@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import transformers
 
-from vqa_ray.config import Precision, TextFeatures
+from vqa_ray.config import MASK, Precision, TextFeatures
 from vqa_ray.devices import autocast, freeze, local_device
 from vqa_ray.encoders import Tokens
 from vqa_ray.encoders.pretrained import from_pretrained, load_model
@@ -30,7 +31,8 @@ class TextEncoder:
 
     @torch.inference_mode()
     def __call__(self, inputs: Sequence[bytes]) -> list[Tokens]:
-        ids = self.tokenizer([str(text, "utf-8") for text in inputs], truncation=True)["input_ids"]
+        texts = [str(text, "utf-8").replace(MASK, self.tokenizer.unk_token or "") for text in inputs]
+        ids = self.tokenizer(texts, truncation=True)["input_ids"]
         # Texts of one length go together: no work is spent on padding, and none depends on its batch.
         by_length = defaultdict(list)
         for row, text in enumerate(ids):
@@ -38,8 +40,15 @@ class TextEncoder:
         tokens: dict[int, Tokens] = {}
         with autocast(self.device, self.precision):
             for length, rows in by_length.items():
-                texts = torch.tensor([ids[row] for row in rows], device=self.device)
-                batches = texts.split(max(1, BATCH_TOKENS[self.device.type] // length))
+                alike = torch.tensor([ids[row] for row in rows], device=self.device)
+                batches = alike.split(max(1, BATCH_TOKENS[self.device.type] // length))
                 hidden = torch.cat([self.model(input_ids=batch).last_hidden_state for batch in batches])
                 tokens.update(zip(rows, hidden.half().cpu().numpy(), strict=True))
         return [tokens[row] for row in range(len(inputs))]
+
+
+class SentenceEncoder(TextEncoder):
+    """Gives the mean of those states, as sentence-transformers does."""
+
+    def __call__(self, inputs: Sequence[bytes]) -> list[Tokens]:
+        return [tokens.mean(0, np.float32, keepdims=True).astype(np.float16) for tokens in super().__call__(inputs)]

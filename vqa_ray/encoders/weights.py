@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
 from vqa_ray.errors import UserError
 
@@ -15,9 +16,13 @@ class Weights:
     """A hub repository, or an absolute folder."""
     revision: str
     """The repository's commit, or a hash of the folder's files."""
-    library: Literal["timm", "transformers"]
+    library: Literal["timm", "transformers", "vqa-ray"]
     family: str | None = None
-    """transformers' `model_type`."""
+    """transformers' `model_type`, or `bundle` for a model of our own."""
+    picture: str | None = None
+    """For a generator of captions, the `ImageFeatures` that it reads, as JSON."""
+    reader: "Weights | None" = None
+    """For a generator of captions, the encoder of its texts."""
 
     @property
     def has_text_tower(self) -> bool:
@@ -28,19 +33,44 @@ class Weights:
     def local(self) -> bool:
         return Path(self.source).is_absolute()
 
-    def files(self) -> list[Path]:
-        """What a local encoder consists of."""
-        return _files(Path(self.source))
+    def copied(self, bundle: Path) -> Self:
+        """With any local files copied into `bundle`: no hub can supply them, and their folder may change."""
+        copied = replace(self, reader=self.reader and self.reader.copied(bundle))
+        if not self.local:
+            return copied
+        folder = f"./encoders/{self.revision[:24]}"
+        for file in _files(Path(self.source)):
+            copy = bundle / folder / file.relative_to(self.source)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+        return replace(copied, source=folder)
+
+    @classmethod
+    def of_bundle(cls, saved: dict[str, Any], bundle: Path) -> Self:
+        """The inverse of `copied`, from its fields."""
+        source = str((bundle / saved["source"]).resolve()) if saved["source"].startswith("./") else saved["source"]
+        return replace(cls(**saved), source=source, reader=saved["reader"] and cls.of_bundle(saved["reader"], bundle))
 
 
-def pin(name: str) -> Weights:
-    """The weights that `name` means now: a folder, `owner/model[@revision]`, or a timm model's name."""
+def pin(name: str, converted: Path | None = None) -> Weights:
+    """The weights that `name` means now: a folder, `owner/model[@revision]`, or a timm model's name.
+
+    Given a folder for what is `converted`, it can also be a checkpoint file.
+    """
     folder = Path(name).expanduser()
+    if converted and folder.is_file():
+        file, folder = folder, converted / _hash([folder], folder.parent)[:24]
+        if not (folder / "config.json").exists():
+            from vqa_ray.encoders.checkpoint import convert
+
+            convert(file, folder)
+    if (folder / "bundle.json").is_file():
+        return _pin_bundle(folder)
     if folder.is_dir() or name.startswith(("/", ".", "~")):
         config = folder / "config.json"
         if not config.is_file():
-            raise UserError(f"the encoder {name} is not a folder with a config.json")
-        source, revision = str(folder.resolve()), _hash(_files(folder))
+            raise UserError(f"the encoder {name} is not a checkpoint file, or a folder with a config.json")
+        source, revision = str(folder.resolve()), _hash(_files(folder), folder)
     else:
         repository, _, wanted = name.partition("@")
         source = repository if "/" in repository else _timm_repository(repository)
@@ -51,18 +81,30 @@ def pin(name: str) -> Weights:
     except ValueError as error:
         raise UserError(f"{config} is not valid JSON: {error}") from error
     library = "timm" if "architecture" in described else "transformers"
-    return Weights(source, revision, library, described.get("model_type"))  # type: ignore[arg-type]
+    family, picture = described.get("model_type"), None
+    if family == "blip":
+        picture = json.dumps({"size": described.get("vision_config", {}).get("image_size", 384)})
+    return Weights(source, revision, library, family, picture)  # type: ignore[arg-type]
+
+
+def _pin_bundle(folder: Path) -> Weights:
+    job = json.loads((folder / "bundle.json").read_bytes())["job"]
+    if job["task"] != "caption":
+        raise UserError(f"{job['name']} is a {job['task']} model, and writes no captions")
+    revision = _hash(_files(folder), folder)
+    return Weights(str(folder.resolve()), revision, "vqa-ray", "bundle", json.dumps(job["features"]))
 
 
 def _files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+    paths = folder.glob("**/[!.]*" if (folder / "bundle.json").is_file() else "[!.]*")
+    return sorted(path for path in paths if path.is_file())
 
 
-def _hash(files: list[Path]) -> str:
+def _hash(files: list[Path], folder: Path) -> str:
     total = hashlib.sha256()
     for path in files:
         with path.open("rb") as file:
-            total.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+            total.update(bytes(path.relative_to(folder)) + hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()
 
 

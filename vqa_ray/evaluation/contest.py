@@ -30,6 +30,10 @@ def contest(
     """
     if champion.job.task != challenger.job.task:
         return Verdict(False, f"the champion is a {champion.job.task} model; give this job its own name=…")
+    if champion.job.chooses != challenger.job.chooses:
+        return Verdict(False, "only one of it and the champion is given choices; give this job its own name=…")
+    if challenger.job.train.with_validation:
+        return Verdict(False, "it trained on the validation media, so no fair comparison exists")
     if champion.media_keys().isdisjoint(challenger.media_keys()):
         return Verdict(False, "the data shares no media with the champion's; give this job its own name=…")
     unseen = dataset.examples.filter((pc.field("split") == "val") & ~among("media_key", champion.media_keys("train")))

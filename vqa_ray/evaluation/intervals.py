@@ -1,31 +1,34 @@
 """Bootstrap intervals."""
 
+from itertools import islice
+
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
-from vqa_ray.tasks.scoring import Scorer
+from vqa_ray.tasks.scoring import Scorer, Statistics
 
 RESAMPLES = 1000
+RESAMPLES_AT_ONCE = 50
 
 
-def resampled(
-    scorer: Scorer, statistics: NDArray[np.float64], media: NDArray[np.int64]
-) -> dict[str, NDArray[np.float64]]:
+def resampled(scorer: Scorer, statistics: Statistics, media: NDArray[np.int64]) -> dict[str, NDArray[np.float64]]:
     """Each score on each resample. Whole files are drawn, as questions about one are not independent.
 
     The same `media` give the same draws, so that two models' results are paired.
     """
     files, owners = np.unique(media, return_inverse=True)
-    by_file = np.zeros((len(files), statistics.shape[1]))
-    np.add.at(by_file, owners, statistics)
+    by_file = (csr_array((np.ones(len(owners)), (owners, np.arange(len(owners))))) @ csr_array(statistics)).toarray()
     rng = np.random.default_rng(0)
     draws = (np.bincount(rng.integers(len(files), size=len(files)), minlength=len(files)) for _ in range(RESAMPLES))
-    return scorer.scores(np.array([times @ by_file for times in draws]))
+    batches = (np.array([*islice(draws, RESAMPLES_AT_ONCE)], float) for _ in range(RESAMPLES // RESAMPLES_AT_ONCE))
+    return scorer.scores(np.concatenate([times @ by_file for times in batches]))
 
 
 def interval(scores: NDArray[np.float64]) -> list[float]:
-    """The central 95% of resampled `scores`."""
-    return np.quantile(scores, [0.025, 0.975]).tolist()
+    """The central 95% of resampled `scores`, of those that hold any example of their kind."""
+    defined = scores[~np.isnan(scores)]
+    return np.quantile(defined, [0.025, 0.975]).tolist() if len(defined) else [0.0, 1.0]
 
 
 def beats(ours: NDArray[np.float64], theirs: NDArray[np.float64]) -> bool:

@@ -15,19 +15,22 @@ import pyarrow.parquet as pq
 
 from vqa_ray.datasets.files import text_of
 from vqa_ray.errors import UserError
+from vqa_ray.evaluation.submissions import COCO, GQA, VQA
 from vqa_ray.workspace import whole_file
 
 Row = dict[str, Any]
 
 OUR_COLUMNS = {"media", "content_hash", "model", "error"}
+SUBMISSIONS = [{layout.name, layout.text} for layout in (COCO, VQA, GQA)]
 # A spreadsheet runs a cell that starts so as a formula, unless an apostrophe comes first.
 FORMULA = r"(?='*\s*[=+\-@]|'*[\t\r])"
 
 
 def _write_parquet(rows: Sequence[Row], file: BinaryIO) -> None:
-    # Stated, or a night with no error would give that column another type.
-    schema = pa.schema({column: pa.list_(pa.string()) if column == "captions" else pa.string() for column in rows[0]})
-    pq.write_table(pa.Table.from_pylist(rows, schema), file)
+    table = pa.Table.from_pylist(rows)
+    # Or a night with no error would give that column another type.
+    fields = (field.with_type(pa.string()) if pa.types.is_null(field.type) else field for field in table.schema)
+    pq.write_table(table.cast(pa.schema(fields)), file)
 
 
 def _write_csv(rows: Sequence[Row], file: BinaryIO) -> None:
@@ -75,7 +78,7 @@ def earlier_rows(path: Path) -> list[Row]:
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return []
     rows = read_predictions(path)
-    if not (rows and isinstance(rows, list) and all(isinstance(r, dict) and r.keys() >= OUR_COLUMNS for r in rows)):
+    if not (rows and isinstance(rows, list) and all(map(_is_ours, rows))):
         raise UserError(f"{path} exists, and is no earlier output of predict; remove it or name another file")
     return rows
 
@@ -83,13 +86,17 @@ def earlier_rows(path: Path) -> list[Row]:
 def write_predictions(rows: Sequence[Row], path: Path) -> Path | None:
     """Replaces `path` in one step. If that loses any prediction, the earlier file is copied first to the result."""
     kept, copy = set(map(_content, rows)), None
-    if any(not row["error"] and _content(row) not in kept for row in earlier_rows(path)):
+    if any(not row.get("error") and _content(row) not in kept for row in earlier_rows(path)):
         copy = next(free for number in count(1) if not (free := Path(f"{path}.{number}")).exists())
         with path.open("rb") as earlier, whole_file(copy, like=path) as file:
             shutil.copyfileobj(earlier, file)
     with whole_file(path.resolve(), like=path) as file:
         _format(path).write(rows, file)
     return copy
+
+
+def _is_ours(row: Any) -> bool:
+    return isinstance(row, dict) and (row.keys() >= OUR_COLUMNS or row.keys() in SUBMISSIONS)
 
 
 def _format(path: Path) -> Format:
@@ -111,4 +118,6 @@ def _cell(value: object) -> str:
 
 def _content(row: Row) -> tuple[tuple[str, str], ...]:
     """The same for a row in every format, and wherever its file has moved."""
-    return tuple((column, _cell(value)) for column, value in row.items() if value and column != "media")
+    return tuple(
+        (column, _cell(value)) for column, value in row.items() if value not in (None, "") and column != "media"
+    )

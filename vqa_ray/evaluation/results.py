@@ -1,12 +1,13 @@
-"""Scores any tool's captions against a data set's references."""
+"""Scores any tool's captions or answers against a data set's references."""
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from vqa_ray.config import Labels
 from vqa_ray.datasets import read_examples
@@ -14,63 +15,94 @@ from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS
 from vqa_ray.errors import UserError, some
 from vqa_ray.evaluation.intervals import interval, resampled
 from vqa_ray.evaluation.prediction_files import read_predictions
+from vqa_ray.evaluation.submissions import COCO, GQA, VQA
 from vqa_ray.tasks.caption.metrics import CaptionScorer
-from vqa_ray.tasks.scoring import summarise
+from vqa_ray.tasks.scoring import Scorer, summarise
+from vqa_ray.tasks.vqa.metrics import AnswerScorer
 
 LISTS = "predictions", "annotations", "results", "result"
-NAMES = "image_id", "video_id", "media"
+CAPTION_KEYS = (COCO.name, "video_id", "media"), (COCO.text,)
+ANSWER_KEYS = (VQA.name, GQA.name), (VQA.text, GQA.text)
+
+Finder = Callable[[str], Collection[int]]
+"""The examples that a name could mean."""
 
 
 def score_results(path: Path, labels: Labels) -> dict[str, Any]:
     """The scores over the examples that have a prediction, and how many others their splits hold."""
-    predictions = _captions(path)
-    examples = read_examples(labels)
-    if examples["question"].null_count < len(examples):
-        raise UserError(f"data.format: score reads captions, and {labels.format} holds questions")
-    captions = _by_example(predictions, examples, path)
-    references, splits = examples["references"].to_pylist(), examples["split"].to_pylist()
-    if not (rows := sorted(row for row in captions if references[row])):
+    content, examples = read_predictions(path), read_examples(labels)
+    asks = not examples["question"].null_count
+    predictions = _predictions(content, path, *(ANSWER_KEYS if asks else CAPTION_KEYS))
+    texts = _by_example(predictions, examples, path, asks)
+    labelled = pc.list_value_length(examples["references"]).to_numpy() > 0
+    if not (rows := sorted(row for row in texts if labelled[row])):
         raise UserError(f"data.annotations has no references for any prediction of {path}")
 
-    scorer = CaptionScorer([references[row] for row in rows])
-    statistics = scorer.statistics([captions[row] for row in rows])
-    scored = Counter(splits[row] for row in rows)
-    in_splits = sum(split in scored and bool(given) for split, given in zip(splits, references, strict=True))
-    counts = {split or "scored": count for split, count in scored.items()}
+    scored = examples.take(rows)
+    scorer: Scorer = AnswerScorer(scored, labels.format) if asks else CaptionScorer(scored["references"].to_pylist())
+    statistics = scorer.statistics([texts[row] for row in rows])
+    files = scored["media"].combine_chunks().dictionary_encode().indices.to_numpy()
+    splits = Counter(scored["split"].to_pylist())
+    in_splits = sum(split in splits for split in examples["split"].filter(labelled).to_pylist())
     return {
         "metrics": summarise(scorer, statistics),
-        "intervals": {name: interval(s) for name, s in resampled(scorer, statistics, np.arange(len(rows))).items()},
-        "examples": counts
-        | {"without_predictions": in_splits - len(rows), "without_references": len(captions) - len(rows)},
+        "intervals": {name: interval(scores) for name, scores in resampled(scorer, statistics, files).items()},
+        "examples": {split or "scored": count for split, count in splits.items()}
+        | {"without_predictions": in_splits - len(rows), "without_references": len(texts) - len(rows)},
     }
 
 
-def _captions(path: Path) -> list[tuple[str, str]]:
-    """The name and caption of each prediction."""
-    rows = read_predictions(path)
+def _predictions(rows: Any, path: Path, names: tuple[str, ...], texts: tuple[str, ...]) -> list[tuple[str, str]]:
+    """The name and text of each prediction, from under the first of `names` and of `texts` that it has."""
     if isinstance(rows, dict):
         listed = next((rows[key] for key in LISTS if isinstance(rows.get(key), list)), None)
-        rows = [{"media": name, "caption": value} for name, value in rows.items()] if listed is None else listed
+        rows = [{names[0]: name, texts[0]: value} for name, value in rows.items()] if listed is None else listed
     if not (rows and isinstance(rows, list)):
-        raise UserError(f'{path} holds no predictions; expected [{{"image_id": 7010, "caption": "a man talks"}}, …]')
-    captions = []
+        raise UserError(f'{path} holds no predictions; expected [{{"{names[0]}": 7010, "{texts[0]}": "…"}}, …]')
+    predictions = []
     for number, row in enumerate(rows, 1):
         row = row if isinstance(row, dict) else {}
         if row.get("error"):
             continue
-        name, caption = next((row[key] for key in NAMES if key in row), None), row.get("caption")
-        if isinstance(caption, list) and len(caption) == 1:
-            (caption,) = caption
-        if not (isinstance(name, str | int) and isinstance(caption, str)):
-            wanted = f"one caption, and one of {', '.join(NAMES)}"
+        name, text = (next((row[key] for key in keys if key in row), None) for keys in (names, texts))
+        if isinstance(text, list) and len(text) == 1:
+            (text,) = text
+        if type(name) not in (str, int) or type(text) not in (str, int, float):
+            wanted = f"one {' or '.join(texts)}, and one of {', '.join(names)}"
             raise UserError(f"{path}, prediction {number}: expected {wanted}; its keys are {some(map(repr, row))}")
-        if len(caption) > MAX_TEXT_CHARACTERS:
+        if len(text := str(text)) > MAX_TEXT_CHARACTERS:
             raise UserError(f"{path}, prediction {number}: past the limit of {MAX_TEXT_CHARACTERS} characters")
-        captions.append((str(name), caption))
-    return captions
+        predictions.append((str(name), text))
+    return predictions
 
 
-def _by_example(predictions: list[tuple[str, str]], examples: pa.Table, path: Path) -> dict[int, str]:
+def _by_example(predictions: list[tuple[str, str]], examples: pa.Table, path: Path, asks: bool) -> dict[int, str]:
+    find, media = (_questions if asks else _media)(examples), examples["media"]
+    texts: dict[int, str] = {}
+    unknown = []
+    for name, text in predictions:
+        if not (rows := find(name)):
+            unknown.append(name)
+        elif len(rows) > 1:
+            raise UserError(f"{path}: {name} could be {some(media.take(sorted(rows)).to_pylist())}")
+        elif (row := min(rows)) in texts:
+            repeated = f"answer for question {name}" if asks else f"caption for {media[row].as_py()}"
+            raise UserError(f"{path} has more than one {repeated}")
+        else:
+            texts[row] = text
+    if unknown:
+        raise UserError(f"{path} names {'questions' if asks else 'media'} that data.annotations lacks: {some(unknown)}")
+    return texts
+
+
+def _questions(examples: pa.Table) -> Finder:
+    rows: dict[str, tuple[int, ...]] = {}
+    for row, number in enumerate(examples["id"].to_pylist()):
+        rows[number] = (*rows.get(number, ()), row)
+    return lambda name: rows.get(name, ())
+
+
+def _media(examples: pa.Table) -> Finder:
     media = examples["media"].to_pylist()
     exact = {name: {row} for row, name in enumerate(media)}
     ids, files = defaultdict(set), defaultdict(set)
@@ -80,19 +112,8 @@ def _by_example(predictions: list[tuple[str, str]], examples: pa.Table, path: Pa
         for short in PurePosixPath(name).name, PurePosixPath(name).stem:
             files[short].add(row)
 
-    captions: dict[int, str] = {}
-    unknown = []
-    for name, caption in predictions:
+    def find(name: str) -> set[int]:
         file = PurePosixPath(name)
-        rows = exact.get(name) or ids[name] or files[file.name] or files[file.stem] or ids[file.stem]
-        if not rows:
-            unknown.append(name)
-        elif len(rows) > 1:
-            raise UserError(f"{path}: {name} could be {some(media[row] for row in sorted(rows))}")
-        elif (row := min(rows)) in captions:
-            raise UserError(f"{path} has more than one caption for {media[row]}")
-        else:
-            captions[row] = caption
-    if unknown:
-        raise UserError(f"{path} names media that data.annotations lacks: {some(unknown)}")
-    return captions
+        return exact.get(name) or ids[name] or files[file.name] or files[file.stem] or ids[file.stem]
+
+    return find

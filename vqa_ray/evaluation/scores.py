@@ -1,21 +1,21 @@
 """Scores a bundle on held-out examples, beside two controls."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from vqa_ray.config import Split
+from vqa_ray.datasets.examples import ASKED
 from vqa_ray.evaluation.intervals import beats, interval, resampled
 from vqa_ray.features.dataset import Dataset
+from vqa_ray.features.inputs import Indices
 from vqa_ray.features.store import stores_of
-from vqa_ray.features.table import Features, Indices, map_features
+from vqa_ray.features.table import Features, map_features
 from vqa_ray.progress import stage
 from vqa_ray.tasks.scoring import score, summarise
-from vqa_ray.tasks.task import predict
+from vqa_ray.tasks.task import predict_texts
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.workspace import Workspace
 
@@ -37,39 +37,39 @@ def evaluate(bundle: Bundle, dataset: Dataset, workspace: Workspace) -> dict[str
     scored: dict[Split, Scores] = {}
     with stage("evaluate", sum(map(len, splits.values()))) as bar:
         for name, examples in splits.items():
-            scored[name] = score_split(bundle, examples, _features(bundle, examples, workspace))
+            scored[name] = score_split(bundle, examples, features_of(bundle, examples, workspace))
             bar.show(sum(len(splits[done]) for done in scored))
-    first, *_ = scored.values()
-    *_, last = scored.values()
+    # A final fit may have nothing left to be scored on.
+    first, last = ([*scored.values()][end] if scored else None for end in (0, -1))
     return {
         "metrics": {name: scores.metrics for name, scores in scored.items()},
         "intervals": {name: scores.intervals for name, scores in scored.items()},
-        "controls": last.controls,
+        "controls": last.controls if last else {},
         "controls_by_split": {name: scores.controls for name, scores in scored.items()},
-        "beats_controls": first.beats_controls,
+        "beats_controls": first and first.beats_controls,
     }
 
 
 def headline_score(bundle: Bundle, examples: pa.Table, workspace: Workspace) -> float:
-    predictions = _texts(bundle, _features(bundle, examples, workspace))
-    return score(bundle.task.scorer(examples), predictions)[bundle.task.headline]
+    predictions = predict_texts(bundle.task, bundle.model, examples, features_of(bundle, examples, workspace))
+    return score(bundle.task.quick().scorer(examples), predictions)[bundle.task.headline]
 
 
 def score_split(bundle: Bundle, examples: pa.Table, features: Features) -> Scores:
-    scorer, media = bundle.task.scorer(examples), features["media"]
-    # By content, so that neither the shuffles nor the resamples depend on how the store is laid out.
-    _, files = np.unique(examples["media_key"].to_numpy(), return_inverse=True)
-    texts = _texts(bundle, features)
+    scorer, files = bundle.task.scorer(examples), file_numbers(examples)
+    texts = predict_texts(bundle.task, bundle.model, examples, features)
 
     def with_media_of(rows: Indices) -> list[str]:
-        if len(features) == 1:  # With no question, another file's prediction is known already.
+        if not bundle.job.asks:  # With no question, another file's prediction is known already.
             return [texts[row] for row in rows]
-        return _texts(bundle, features | {"media": media.take(rows)})
+        swapped = {name: table if name in ASKED else table.take(rows) for name, table in features.items()}
+        return predict_texts(bundle.task, bundle.model, examples, swapped)
 
+    shuffled = [scorer.statistics(with_media_of(rows)) for rows in shuffles(files)]
     statistics = scorer.statistics(texts)
     controls = {
         "prior": scorer.statistics(bundle.task.guess(examples)),
-        "shuffled_media": np.mean([scorer.statistics(with_media_of(rows)) for rows in shuffles(files)], 0),
+        "shuffled_media": sum(shuffled[1:], shuffled[0]) / len(shuffled),
     }
     ours, headline = resampled(scorer, statistics, files), bundle.task.headline
     return Scores(
@@ -90,10 +90,10 @@ def shuffles(files: Indices) -> Iterator[Indices]:
         yield first[neighbour[files]]
 
 
-def _features(bundle: Bundle, examples: pa.Table, workspace: Workspace) -> Features:
-    with TemporaryDirectory(prefix="vqa-ray-") as folder:
-        return map_features(examples, stores_of(bundle.streams, workspace), Path(folder))
+def file_numbers(examples: pa.Table) -> Indices:
+    """By content, so that neither the shuffles nor the resamples depend on how the store is laid out."""
+    return np.unique(examples["media_key"].to_numpy(), return_inverse=True)[1]
 
 
-def _texts(bundle: Bundle, features: Features) -> list[str]:
-    return [prediction[bundle.task.output] for prediction in predict(bundle.task, bundle.model, features)]
+def features_of(bundle: Bundle, examples: pa.Table, workspace: Workspace) -> Features:
+    return map_features(examples, stores_of(bundle.streams, workspace))

@@ -1,66 +1,101 @@
 """A job's examples, tied to their files' content."""
 
 import hashlib
-import json
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqa_ray.config import Job, Split
 from vqa_ray.datasets import read_examples
+from vqa_ray.datasets.choices import with_derived_choices
+from vqa_ray.datasets.examples import with_column
 from vqa_ray.datasets.locate import locate_media
 from vqa_ray.datasets.splits import assign_splits
 from vqa_ray.errors import UserError, some
-from vqa_ray.features.keys import content_key, file_keys
+from vqa_ray.features.keys import file_keys
 from vqa_ray.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Dataset:
     examples: pa.Table
-    """`examples.SCHEMA`, with each file's `path` and a `<stream>_key` for each stream."""
+    """`examples.SCHEMA`, with each file's `path` and `media_key`."""
     failures: dict[str, str] = field(default_factory=dict)
     """Why each file that has no features has none, by its `media` name."""
     lost: Counter[Split] = field(default_factory=Counter)
     """How many examples of each split those files held."""
     left_out: Counter[str] = field(default_factory=Counter)
     """How many other examples are not in `examples`, by cause."""
+    derived_choices: int = 0
+    """How many questions got their choices from us."""
 
     @classmethod
     def read(cls, job: Job, workspace: Workspace, unsplit: Split | None = None, held_out: bool = False) -> Self:
-        """The job's examples, or only the `held_out` ones. Those with no split join `unsplit`, or are divided."""
-        examples = read_examples(job.data)
-        if ("question" in job.streams) != (examples["question"].null_count == 0):
-            raise UserError(f"data.format: {job.data.format} does not hold examples for the task {job.task}")
-        names = examples["media"].to_pylist()
-        paths = locate_media(examples, job.data)
-        keys, unreadable = file_keys(set(paths.values()), workspace.hashes)
-        columns = {"path": [paths.get(name) for name in names]}
-        columns["media_key"] = [keys.get(path or "") for path in columns["path"]]
-        for column in job.streams.keys() - {"media"}:
-            columns[f"{column}_key"] = [content_key(text.encode()) for text in examples[column].to_pylist()]
-        for column, values in columns.items():
-            examples = examples.append_column(column, pa.array(values, pa.string()))
+        """The job's examples that have references, or only the `held_out` ones.
 
-        identities = pc.coalesce(examples["media_key"], examples["media"]).to_pylist()
-        given = [split or unsplit for split in examples["split"].to_pylist()]
-        dataset = cls(examples).with_splits(pa.array(assign_splits(identities, given, job.data), pa.string()))
-        dataset = dataset.without(pc.field("split").is_null(), "in_two_splits")
-        dataset = dataset.without(pc.list_value_length(pc.field("references")) == 0, "without_references")
+        Those with no split join `unsplit`, or are divided.
+        """
+        labelled = pc.list_value_length(pc.field("references")) > 0
+        dataset = cls(_annotations(job, unsplit)).without(~labelled, "without_references")
+        if not len(dataset.examples):
+            raise UserError("data.annotations holds questions without answers; predict --split answers those")
+        dataset = dataset._located(job, workspace, carve=not len(dataset.split("val")))
         if job.training_references:
             dataset = dataset.with_first_references(job.training_references)
         if held_out:
             dataset = dataset.without(pc.field("split") == "train", "in_the_training_split")
-        unhashed = dataset.examples.filter(pc.field("media_key").is_null())["media"].to_pylist()
-        return dataset.without_media(
-            {name: unreadable[paths[name]] if name in paths else "no such file in data.media" for name in unhashed}
-        )
+        return dataset._with_choices(job).without_media(dataset.failures)
 
-    def with_splits(self, splits: pa.Array) -> Self:
+    @classmethod
+    def read_split(cls, job: Job, workspace: Workspace, name: Split, unsplit: Split | None = None) -> Self:
+        """Every example of one split, even those with no references or no file. No other split's media are needed."""
+        dataset = cls(_annotations(job, unsplit))
+        carve = not len(dataset.split("val"))
+        sources = [name, None, *["train"] * (carve and name == "val")]
+        dataset = cls(dataset.examples.filter(among("split", sources)))
+        if len(dataset.examples):
+            dataset = dataset._located(job, workspace, carve)
+        if not len(examples := dataset.split(name)):
+            raise UserError(f"data.annotations has no {name} split")
+        media = set(examples["media"].to_pylist())
+        return cls(examples, {file: why for file, why in dataset.failures.items() if file in media})._with_choices(job)
+
+    def _located(self, job: Job, workspace: Workspace, carve: bool) -> Self:
+        """With paths, keys and splits. The examples of `failures` are still there."""
+        examples, names = self.examples, self.examples["media"].to_pylist()
+        paths = locate_media(examples, job.data)
+        keys, unreadable = file_keys(set(paths.values()), workspace.hashes)
+        located = [paths.get(name) for name in names]
+        examples = examples.append_column("path", pa.array(located, pa.string()))
+        examples = examples.append_column(
+            "media_key", pa.array([keys.get(path or "") for path in located], pa.string())
+        )
+        identities = pc.coalesce(examples["media_key"], examples["media"]).to_pylist()
+        splits = assign_splits(identities, examples["split"].to_pylist(), job.data, carve)
+        dataset = replace(self, examples=examples).with_splits(splits)
+        dataset = dataset.without(pc.field("split").is_null(), "in_two_splits")
+        unhashed = dataset.examples.filter(pc.field("media_key").is_null())["media"].to_pylist()
+        failures = {
+            name: unreadable[paths[name]] if name in paths else "no such file in data.media" for name in unhashed
+        }
+        return replace(dataset, failures=failures)
+
+    def _with_choices(self, job: Job) -> Self:
+        if not job.chooses:  # The choices of a multiple-choice file would give an open-ended model the answer.
+            return self._with("choices", pa.nulls(len(self.examples), self.examples["choices"].type))
+        examples, derived = with_derived_choices(self.examples, job.data.split_seed)
+        return replace(self, examples=examples, derived_choices=derived)
+
+    def with_validation_in_training(self) -> Self:
+        return self.with_splits(pc.if_else(pc.equal(self.examples["split"], "val"), "train", self.examples["split"]))
+
+    def with_splits(self, splits: pa.Array | list[Split | None]) -> Self:
         return self._with("split", splits)
 
     def with_first_references(self, count: int) -> Self:
@@ -68,9 +103,8 @@ class Dataset:
         references, training = self.examples["references"], pc.equal(self.examples["split"], "train")
         return self._with("references", pc.if_else(training, pc.list_slice(references, 0, count), references))
 
-    def _with(self, column: str, values: pa.Array) -> Self:
-        examples = self.examples.set_column(self.examples.column_names.index(column), column, values)
-        return replace(self, examples=examples)
+    def _with(self, column: str, values: object) -> Self:
+        return replace(self, examples=with_column(self.examples, column, values))
 
     def without(self, unwanted: pc.Expression, cause: str) -> Self:
         kept = self.examples.filter(~unwanted)
@@ -89,12 +123,12 @@ class Dataset:
         """The `media_key` and `split` of each file."""
         return self.examples.group_by(["media_key", "split"]).aggregate([])
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """Changes with any label, split or file's content, and not with where the files lie."""
         digest = hashlib.sha256()
-        for column in ("media_key", "split", "question", "references", "kind"):
-            digest.update(json.dumps(self.examples[column].to_pylist()).encode())
+        for column in ("media_key", "split", "question", "references", "kinds", "choices", "captions", "entailed"):
+            digest.update(msgspec.json.encode(self.examples[column].to_pylist()))
         return digest.hexdigest()[:24]
 
     @property
@@ -114,13 +148,20 @@ class Dataset:
                     **{"failures": self.listed_failures} | details,
                 )
 
-    def check_trainable(self, allowed: float) -> None:
-        self.check_losses(allowed)
+    def check_trainable(self, job: Job) -> None:
+        self.check_losses(job.data.max_lost_share)
         if not len(self.split("train")):
             raise UserError("data.annotations has no training examples")
-        if not len(self.split("val")):
+        if not (len(self.split("val")) or job.train.with_validation):
             raise UserError("no file falls in the validation split; add data, or raise data.val_share")
 
 
-def among(column: str, values: Collection[str]) -> pc.Expression:
+def _annotations(job: Job, unsplit: Split | None) -> pa.Table:
+    examples = read_examples(job.data)
+    if job.asks != (examples["question"].null_count == 0):
+        raise UserError(f"data.format: {job.data.format} does not hold examples for the task {job.task}")
+    return with_column(examples, "split", examples["split"].fill_null(unsplit)) if unsplit else examples
+
+
+def among(column: str, values: Collection[str | None]) -> pc.Expression:
     return pc.field(column).isin(pa.array(list(values), pa.string()))

@@ -14,9 +14,17 @@ from vqa_ray.media.files import open_media
 from vqa_ray.progress import stage
 from vqa_ray.workspace import whole_file
 
+MIRRORED = "-mirrored"
+"""Ends the key of a file that is flipped left to right."""
+
 
 def content_key(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def file_key(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def file_keys(paths: Collection[str], index: Path) -> tuple[dict[str, str], dict[str, str]]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from vqa_ray.encoders import Encoder
 from vqa_ray.errors import MediaError
-from vqa_ray.features.keys import content_key
+from vqa_ray.features.keys import MIRRORED, content_key
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.stream import Stream
 from vqa_ray.media.files import read_media
@@ -29,10 +29,10 @@ def decode_shard(shard: pa.Table, stream: Stream) -> pa.Table:
     rows = []
     for key, source in zip(shard["key"].to_pylist(), shard["source"].to_pylist(), strict=True):
         try:
-            content = read_media(Path(os.fsdecode(source))) if stream.reads_files else source
-            if content_key(content) != key:
+            content = read_media(Path(os.fsdecode(source))) if stream.picture else source
+            if content_key(content) != key.removesuffix(MIRRORED):
                 raise MediaError("the file changed while the job ran")
-            rows.append({"key": key, "input": stream.decode(content)})
+            rows.append({"key": key, "input": stream.decode(content, key.endswith(MIRRORED))})
         except MediaError as error:
             rows.append({"key": key, "error": str(error)})
     return pa.Table.from_pylist(rows, DECODED)

@@ -1,21 +1,21 @@
 """Features laid out for gathering batches at memory speed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import torch
 from filelock import FileLock
-from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from vqa_ray.encoders import Tokens
+from vqa_ray.features.inputs import Indices, Inputs
 from vqa_ray.features.store import FeatureStore
-
-Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -26,20 +26,25 @@ class FeatureTable:
     """Every input's tokens, end to end: float16 [tokens, width]."""
     starts: Indices
     lengths: Indices
+    listed: Indices | None = None
+    """Where examples hold lists of texts: each text's one token. `starts` and `lengths` then refer to these."""
 
     @classmethod
     def of(cls, features: Sequence[Tokens]) -> Self:
-        lengths = np.array([len(tokens) for tokens in features])
-        return cls(torch.from_numpy(np.concatenate(features)), lengths.cumsum() - lengths, lengths)
+        lengths = np.array([len(tokens) for tokens in features], np.int64)
+        tokens = np.concatenate(features) if features else np.zeros((0, 0), np.float16)
+        return cls(torch.from_numpy(tokens), lengths.cumsum() - lengths, lengths)
 
     @classmethod
-    def mapped(cls, store: FeatureStore, keys: Sequence[str], folder: Path) -> Self:
-        """Maps a copy in `folder`, which the first process to ask writes and the others share.
+    def mapped(cls, store: FeatureStore, keys: Sequence[str], path: Path) -> Self:
+        """Maps a copy at `path`, which the first process to ask writes and the others share.
 
-        The folder can be deleted once they have all returned.
+        Its folder can be deleted once they have all returned.
         """
-        data, index = (folder / f"{store.stream.fingerprint}{suffix}" for suffix in (".f16", ".npz"))
-        with FileLock(data.with_suffix(".lock")):
+        if not keys:
+            return cls.of([])
+        data, index = path.with_suffix(".f16"), path.with_suffix(".npz")
+        with FileLock(path.with_suffix(".lock")):
             if not index.exists():
                 spans, total = {}, 0
                 with data.open("wb") as file:
@@ -63,11 +68,28 @@ class FeatureTable:
         return int(self.lengths.max()), self.tokens.shape[1]
 
     def take(self, rows: Indices) -> Self:
-        return type(self)(self.tokens, self.starts[rows], self.lengths[rows])
+        return replace(self, starts=self.starts[rows], lengths=self.lengths[rows])
+
+    def arranged(self, inputs: Inputs) -> Self:
+        """From the features of the `inputs`' sources to those of their examples."""
+        if inputs.counts is None:
+            return self.take(inputs.places)
+        starts = inputs.counts.cumsum() - inputs.counts
+        return replace(self, starts=starts, lengths=inputs.counts, listed=self.starts[inputs.places])
+
+    def places(self) -> Indices:
+        """Where in `tokens` the examples' tokens are, end to end."""
+        places = ranges(self.starts, self.lengths)
+        return places if self.listed is None else self.listed[places]
 
     def packed(self) -> Tensor:
         """The examples' tokens end to end [tokens, width]."""
-        return self.tokens.index_select(0, torch.from_numpy(ranges(self.starts, self.lengths)))
+        return self.tokens.index_select(0, torch.from_numpy(self.places()))
+
+    def means(self) -> Tensor:
+        """The mean [examples, width] of each example's tokens, or zeros if it has none."""
+        offsets = torch.from_numpy(self.lengths.cumsum() - self.lengths)
+        return embedding_bag(torch.from_numpy(self.places()), self.tokens, offsets).float()
 
     def distinct(self) -> tuple[Tensor, Indices]:
         """Each distinct input once [inputs, tokens, width], and which of them each example has."""
@@ -79,16 +101,20 @@ Features = dict[str, FeatureTable]
 """By stream."""
 
 
-def map_features(examples: pa.Table, stores: Mapping[str, FeatureStore], folder: Path) -> Features:
-    """The features of `examples`. See `FeatureTable.mapped` for `folder`."""
-    return {
-        column: FeatureTable.mapped(store, examples[f"{column}_key"].to_pylist(), folder)
-        for column, store in stores.items()
-    }
+def map_features(examples: pa.Table, stores: Mapping[str, FeatureStore], folder: Path | None = None) -> Features:
+    """The features of `examples`. Processes that give the same `folder` share one copy."""
+    if not folder:
+        with TemporaryDirectory(prefix="vqa-ray-") as own:
+            return map_features(examples, stores, Path(own))
+    features = {}
+    for name, store in stores.items():
+        inputs = Inputs.of(examples, name, store.stream)
+        features[name] = FeatureTable.mapped(store, list(inputs.sources), folder / name).arranged(inputs)
+    return features
 
 
 def take(features: Features, rows: Indices) -> Features:
-    return {column: table.take(rows) for column, table in features.items()}
+    return {name: table.take(rows) for name, table in features.items()}
 
 
 def ranges(starts: Indices, lengths: Indices) -> Indices:

@@ -17,7 +17,7 @@ from vqa_ray.progress import say
 from vqa_ray.recipes import load_job
 from vqa_ray.tracking.client import local_database, tracking_uri
 from vqa_ray.tracking.registry import Registry
-from vqa_ray.training.predictor import Predictor
+from vqa_ray.training.predictor import Predictor, Query
 from vqa_ray.workspace import Workspace, program
 
 SAMPLES = 5
@@ -94,8 +94,10 @@ def _samples(job: Job, model: str, workspace: Workspace) -> list[dict[str, str]]
     registry = Registry(workspace)
     predictor = Predictor(load_bundle(registry, registry.resolve(model), gpu=False))
     examples = Dataset.read(job, workspace).split("test").slice(0, SAMPLES).to_pylist()
-    predictions = [predictor(read_media(Path(example["path"])), example["question"]) for example in examples]
+    predictions = [predictor(read_media(Path(example["path"])), Query(example["question"])) for example in examples]
+    output = predictor.bundle.task.output
     return [
-        {column: example[column] for column in job.streams} | prediction | {"truth": example["references"][0]}
+        {column: example[column] for column in job.streams}
+        | {output: prediction[output], "truth": example["references"][0]}
         for example, prediction in zip(examples, predictions, strict=True)
     ]

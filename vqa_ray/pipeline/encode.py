@@ -6,7 +6,7 @@ from math import ceil
 
 import pyarrow as pa
 
-from vqa_ray.config import ImageFeatures, Precision
+from vqa_ray.config import Precision
 from vqa_ray.encoders import Encoder
 from vqa_ray.features.shards import decode_shard, encode_shard, shards_of
 from vqa_ray.features.store import FeatureStore
@@ -54,6 +54,5 @@ def _encoder(stream: Stream, gpu: bool, precision: Precision) -> Encoder:
 
 def _shard_size(stream: Stream, inputs: int, workers: int) -> int:
     """Small enough for memory and for the workers to end together, and otherwise as large as can be."""
-    settings = stream.settings
-    most = SHARD_PIXELS // (settings.frames * settings.size**2) if isinstance(settings, ImageFeatures) else SHARD_TEXTS
+    most = SHARD_PIXELS // (picture.frames * picture.size**2) if (picture := stream.picture) else SHARD_TEXTS
     return max(1, most // 32, min(most, ceil(inputs / (workers * SHARDS_PER_WORKER))))

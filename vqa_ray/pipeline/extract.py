@@ -1,63 +1,80 @@
 """Encodes what the feature store lacks."""
 
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from vqa_ray.config import Precision, Split
 from vqa_ray.features.dataset import Dataset
+from vqa_ray.features.inputs import Inputs
 from vqa_ray.features.store import FeatureStore, stores_of
 from vqa_ray.features.stream import Streams
-from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.encode import encode, encode_here
 from vqa_ray.progress import stage
 from vqa_ray.workspace import Workspace
 
+if TYPE_CHECKING:  # So that the GPU tests can run where Ray is not installed.
+    from vqa_ray.pipeline.cluster import Cluster
+
+# Up to these, this process ends sooner than Ray would start.
+FEW_FILES = 32
+FEW_TEXTS = 1024
+
 
 def extract(
-    dataset: Dataset, streams: Streams, workspace: Workspace, cluster: Cluster, precision: Precision
+    dataset: Dataset,
+    streams: Streams,
+    workspace: Workspace,
+    cluster: "Cluster",
+    precision: Precision,
+    here: bool = False,
 ) -> tuple[Dataset, dict[str, Any]]:
     """`dataset` less the examples that have no features, and an account of the work."""
     encoded: dict[str, set[str]] = {}
-    for column, store in stores_of(streams, workspace).items():
-        keys = dataset.examples[f"{column}_key"].to_pylist()
-        sources = dataset.examples["path" if store.stream.reads_files else column].to_pylist()
-        by_key = dict(zip(keys, sources, strict=True))
-        encoded[column], errors = encode_missing(f"encode {column}", by_key, store, cluster, precision)
-        names = dataset.examples["media"].to_pylist()
-        dataset = dataset.without_media({n: errors[key] for n, key in zip(names, keys, strict=True) if key in errors})
-    return dataset, account(dataset, encoded)
+    for name, store in stores_of(streams, workspace).items():
+        inputs = Inputs.of(dataset.examples, name, store.stream)
+        encoded[name], errors = encode_missing(name, inputs.sources, store, cluster, precision, here)
+        if errors:
+            media = dataset.examples["media"].to_pylist()
+            dataset = dataset.without_media({media[row]: errors[key] for row, key in inputs.owners(errors.keys())})
+    return dataset, account(dataset, streams, encoded)
 
 
-def account(dataset: Dataset, encoded: Mapping[str, set[str]]) -> dict[str, Any]:
+def account(dataset: Dataset, streams: Streams, encoded: Mapping[str, set[str]]) -> dict[str, Any]:
     """What became of the files, texts and examples, given the keys that each stream `encoded` just now."""
     files = len(dataset.examples["media"].unique())
-    new = len(encoded["media"])
+    new = len(set().union(*(keys for name, keys in encoded.items() if streams[name].picture)))
     result: dict[str, Any] = {"features": {"encoded": new, "reused": files - new, "failed": len(dataset.failures)}}
-    for column in encoded.keys() - {"media"}:
-        reused = set(dataset.examples[f"{column}_key"].to_pylist()) - encoded[column]
-        result[f"{column}_features"] = {"encoded": len(encoded[column]), "reused": len(reused)}
+    for name in [name for name in streams if name != "media"]:
+        keys, new_keys = Inputs.of(dataset.examples, name, streams[name]).sources.keys(), encoded.get(name, set())
+        result[f"{name}_features"] = {"encoded": len(new_keys), "reused": len(keys - new_keys)}
     counts: dict[str, int] = {split: len(dataset.split(split)) for split in get_args(Split)}
     counts |= {"without_features": dataset.lost.total(), **dataset.left_out}
+    counts |= {"with_derived_choices": dataset.derived_choices} if dataset.derived_choices else {}
     return result | {"examples": counts, "failures": dataset.listed_failures}
 
 
 def encode_missing(
-    name: str, sources: Mapping[str, str], store: FeatureStore, cluster: Cluster, precision: Precision, few: int = 0
+    name: str,
+    sources: Mapping[str, str],
+    store: FeatureStore,
+    cluster: "Cluster",
+    precision: Precision,
+    here: bool = False,
 ) -> tuple[set[str], dict[str, str]]:
     """Of `sources`, paths or texts by key, the keys that were stored just now, and the error of each that failed.
 
-    A `few` are encoded without Ray.
+    With `here`, a few are encoded without Ray.
     """
     stored = store.locate()
     missing = {key: source for key, source in sources.items() if key not in stored}
     errors = {}
     if missing:
-        if len(missing) <= few and cluster.device != "gpu":
+        if here and len(missing) <= (FEW_FILES if store.stream.picture else FEW_TEXTS) and cluster.device != "gpu":
             outcomes = encode_here(missing, store, cluster.device == "auto", precision)
         else:
             outcomes = encode(missing, store, cluster.hardware, precision)
         store.describe()
-        with stage(name, len(missing)) as bar:
+        with stage(f"encode {name.replace('_', ' ')}", len(missing)) as bar:
             for done, (key, error) in enumerate(outcomes, 1):
                 if error:
                     errors[key] = error

@@ -1,4 +1,6 @@
-"""Fits a job's task to its training split, with the help of the encoder's text tower if it has one."""
+"""Fits a job's task to its training split, and encodes what the task adds: phrases, and more examples."""
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -6,26 +8,44 @@ import torch
 
 from vqa_ray.config import Job, TextFeatures
 from vqa_ray.errors import UserError, some
+from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.keys import content_key
-from vqa_ray.features.store import FeatureStore
-from vqa_ray.features.stream import Stream
-from vqa_ray.pipeline.cluster import Cluster
-from vqa_ray.pipeline.extract import encode_missing
+from vqa_ray.features.store import FeatureStore, stores_of
+from vqa_ray.features.stream import Stream, Streams
+from vqa_ray.pipeline.extract import encode_missing, extract
 from vqa_ray.tasks import task_class
-from vqa_ray.tasks.task import Groundable, Task
+from vqa_ray.tasks.task import Augmentable, Groundable, Task
+from vqa_ray.workspace import Workspace
+
+if TYPE_CHECKING:  # So that the GPU tests can run where Ray is not installed.
+    from vqa_ray.pipeline.cluster import Cluster
 
 SAMPLED_FILES = 2000
 
 
-def fit_task(job: Job, examples: pa.Table, media: FeatureStore, cluster: Cluster) -> Task:
-    task = task_class(job).fit(job, examples)
-    if not (media.stream.weights.has_text_tower and isinstance(task, Groundable)):
-        return task
-    if not (phrases := {content_key(phrase.encode()): phrase for phrase in task.phrases(examples)}):
-        return task
+class Fitted(NamedTuple):
+    task: Task
+    examples: pa.Table
+    """All that it is to be trained on."""
+    added: dict[str, int]
+    """How many of those were made, by how."""
 
+
+def fit_task(job: Job, examples: pa.Table, streams: Streams, workspace: Workspace, cluster: "Cluster") -> Fitted:
+    task, stores = task_class(job).fit(job, examples, workspace), stores_of(streams, workspace)
+    if isinstance(task, Groundable) and streams["media"].weights.has_text_tower:
+        task = _grounded(job, task, examples, stores["media"], cluster) or task
+    added = task.augmented(examples, stores) if isinstance(task, Augmentable) else {}
+    for how, more in added.items():
+        added[how] = extract(Dataset(more), streams, workspace, cluster, job.precision)[0].examples
+    return Fitted(task, pa.concat_tables([examples, *added.values()]), {how: len(more) for how, more in added.items()})
+
+
+def _grounded(job: Job, task: Groundable, examples: pa.Table, media: FeatureStore, cluster: "Cluster") -> Task | None:
+    if not (phrases := {content_key(phrase.encode()): phrase for phrase in task.phrases(examples)}):
+        return None
     store = FeatureStore(media.root, Stream(TextFeatures(encoder=job.features.encoder), media.stream.weights))
-    _, errors = encode_missing("encode phrases", phrases, store, cluster, job.precision)
+    _, errors = encode_missing("phrases", phrases, store, cluster, job.precision)
     if errors:
         raise UserError(f"cannot encode {some(f'{phrases[key]!r} ({error})' for key, error in errors.items())}")
     sample = dict(media.read(sorted(set(examples["media_key"].to_pylist()))[:SAMPLED_FILES]))

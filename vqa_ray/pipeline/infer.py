@@ -13,9 +13,8 @@ import ray
 from torch import nn
 
 from vqa_ray.devices import local_device
-from vqa_ray.encoders import Tokens
 from vqa_ray.features.store import FeatureStore
-from vqa_ray.features.table import FeatureTable
+from vqa_ray.features.table import Features, FeatureTable, take
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.prediction_cache import SCHEMA
 from vqa_ray.tasks.task import PREDICT_BATCH, Task, predict
@@ -28,20 +27,22 @@ SHARD_FILES_HERE = 64
 class Inference:
     task: Task
     model: nn.Module
-    media: FeatureStore
-    shared: Mapping[str, Tokens]
-    """The features, by stream, of what is the same for every file: the question."""
+    media: Mapping[str, FeatureStore]
+    asked: pa.Table
+    """The one example that is put to every file."""
+    shared: Features
+    """The features of its texts."""
 
     def __call__(self, shard: pa.Table, gpu: bool) -> pa.Table:
-        """The prediction cache's rows for a `shard` of keys, each with the store's file that holds it."""
-        files = dict(zip(shard["key"].to_pylist(), map(Path, shard["file"].to_pylist()), strict=True))
-        keys, tokens = zip(*self.media.read(files, files), strict=True)
-        same = np.zeros(len(keys), np.int64)
-        features = {column: FeatureTable.of([given]).take(same) for column, given in self.shared.items()}
-        predictions = predict(
-            self.task, self.model.to(local_device(gpu)), features | {"media": FeatureTable.of(tokens)}
-        )
-        return pa.table([list(keys), list(map(json.dumps, predictions))], schema=SCHEMA)
+        """The prediction cache's rows for a `shard` of keys, each with the file of each store that holds it."""
+        keys, same = shard["key"].to_pylist(), np.zeros(len(shard), np.int64)
+        features = take(self.shared, same)
+        for name, store in self.media.items():
+            files = dict(zip(keys, map(Path, shard[name].to_pylist()), strict=True))
+            tokens = dict(store.read(keys, files))
+            features[name] = FeatureTable.of([tokens[key] for key in keys])
+        predictions = predict(self.task, self.model.to(local_device(gpu)), self.asked.take(same), features)
+        return pa.table([keys, list(map(json.dumps, predictions))], schema=SCHEMA)
 
     def here(self, keys: Collection[str], gpu: bool) -> Iterator[pa.Table]:
         return (self(shard, gpu) for shard in self._shards(keys, SHARD_FILES_HERE))
@@ -55,10 +56,11 @@ class Inference:
         yield from map_shards("prediction", shards, hardware, partial(_infer, inference=ray.put(self)))
 
     def _shards(self, keys: Collection[str], size: int) -> list[pa.Table]:
-        files = self.media.locate()
-        ordered = sorted(keys, key=files.__getitem__)  # So that a shard reads few of the store's files.
-        parts = (ordered[start : start + size] for start in range(0, len(ordered), size))
-        return [pa.table({"key": part, "file": [str(files[key]) for key in part]}) for part in parts]
+        files = {name: store.locate() for name, store in self.media.items()}
+        # So that a shard reads few of the stores' files.
+        ordered = sorted(keys, key=lambda key: [located[key] for located in files.values()])
+        table = pa.table({"key": ordered} | {name: [str(files[name][key]) for key in ordered] for name in files})
+        return [table.take(np.arange(start, min(start + size, len(table)))) for start in range(0, len(table), size)]
 
 
 def _infer(shard: pa.Table, gpu: bool, inference: "ray.ObjectRef") -> pa.Table:

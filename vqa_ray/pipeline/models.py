@@ -18,7 +18,7 @@ from vqa_ray.pipeline.extract import extract
 from vqa_ray.recipes import parse_job
 from vqa_ray.tracking.registry import Registry, Version
 from vqa_ray.training.bundle import Bundle
-from vqa_ray.training.predictor import Predictor
+from vqa_ray.training.predictor import Predictor, Query
 from vqa_ray.workspace import Workspace
 
 
@@ -75,8 +75,8 @@ def _judge(
     gpu = job.device != "cpu"
     try:
         challenger = load_bundle(registry, version, gpu)
-        (example,) = dataset.split("val").slice(0, 1).to_pylist()
-        Predictor(challenger)(read_media(Path(example["path"])), example["question"])
+        (example,) = dataset.examples.slice(0, 1).to_pylist()
+        Predictor(challenger)(read_media(Path(example["path"])), Query(example["question"]))
         holder = load_bundle(registry, champion, gpu) if champion else None
     except UserError as error:
         return Verdict(False, str(error))

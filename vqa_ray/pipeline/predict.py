@@ -5,10 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from vqa_ray.errors import UserError, some
 from vqa_ray.evaluation.prediction_files import Row, earlier_rows, write_predictions
-from vqa_ray.features.keys import content_key, file_keys
+from vqa_ray.features.inputs import Inputs
+from vqa_ray.features.keys import file_keys
 from vqa_ray.features.store import stores_of
+from vqa_ray.features.table import map_features
 from vqa_ray.media.files import media_files
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.extract import encode_missing
@@ -18,12 +22,11 @@ from vqa_ray.pipeline.prediction_cache import PredictionCache
 from vqa_ray.progress import stage
 from vqa_ray.tracking.registry import Registry
 from vqa_ray.training.bundle import Bundle
-from vqa_ray.training.predictor import checked_question
+from vqa_ray.training.predictor import Query
 from vqa_ray.workspace import Workspace
 
 OPEN_KEYS = ("decode", "device", "precision")
 # Up to these, this process ends sooner than Ray would.
-FEW_TO_ENCODE = 32
 FEW_TO_PREDICT = 256
 
 
@@ -31,7 +34,7 @@ def predict_files(
     reference: str,
     paths: Sequence[Path],
     workspace: Workspace,
-    question: str | None = None,
+    query: Query | None = None,
     out: Path | None = None,
     overrides: Sequence[str] = (),
 ) -> dict[str, Any]:
@@ -42,13 +45,14 @@ def predict_files(
     version = registry.resolve(reference)
     # The job's device is where it was trained, which says nothing of this cluster.
     bundle = reconfigured(load_bundle(registry, version, gpu=False), ["device=auto", *overrides], OPEN_KEYS)
-    question = checked_question(bundle, question)
+    asked = (query or Query()).example(bundle)
+    question = asked["question"][0].as_py()
 
     keys, unreadable = file_keys(files, workspace.hashes)
-    cache = PredictionCache.of(workspace, version, bundle.job, question)
+    cache = PredictionCache.of(workspace, version, bundle.job, asked)
     known = cache.read(keys.values())
     new = {key: path for path, key in keys.items() if key not in known}
-    encoded, errors = _predict(new, bundle, question, cache, workspace) if new else (set(), {})
+    encoded, errors = _predict(new, bundle, asked, cache, workspace) if new else (set(), {})
     known |= cache.read(new)
 
     predictions, failures, rows = [], [], list[Row]()
@@ -80,19 +84,23 @@ def predict_files(
 
 
 def _predict(
-    paths: Mapping[str, str], bundle: Bundle, question: str | None, cache: PredictionCache, workspace: Workspace
+    paths: Mapping[str, str], bundle: Bundle, asked: pa.Table, cache: PredictionCache, workspace: Workspace
 ) -> tuple[set[str], dict[str, str]]:
     """Fills the `cache` for `paths`, by key. Gives the keys that had to be encoded, and the errors."""
-    job, stores, shared = bundle.job, stores_of(bundle.streams, workspace), {}
+    job, stores = bundle.job, stores_of(bundle.streams, workspace)
+    media = {name: store for name, store in stores.items() if store.stream.picture}
+    texts = {name: store for name, store in stores.items() if name not in media}
+    encoded, errors = set[str](), dict[str, str]()
     with Cluster(job.device) as cluster:
-        if question:
-            asked = {content_key(question.encode()): question}
-            encode_missing("encode question", asked, stores["question"], cluster, job.precision, FEW_TO_ENCODE)
-            ((_, shared["question"]),) = stores["question"].read(asked)
-        encoded, errors = encode_missing("encode media", paths, stores["media"], cluster, job.precision, FEW_TO_ENCODE)
+        for name, store in texts.items():
+            encode_missing(name, Inputs.of(asked, name, store.stream).sources, store, cluster, job.precision, here=True)
+        for name, store in media.items():
+            good = {key: path for key, path in paths.items() if key not in errors}
+            new, failed = encode_missing(name, good, store, cluster, job.precision, here=True)
+            encoded, errors = encoded | new, errors | failed
 
         if keys := paths.keys() - errors.keys():
-            inference = Inference(bundle.task, bundle.model, stores["media"], shared)
+            inference = Inference(bundle.task, bundle.model, media, asked, map_features(asked, texts))
             alone = len(keys) <= FEW_TO_PREDICT and not cluster.connected and job.device != "gpu"
             shards = inference.here(keys, job.device != "cpu") if alone else inference.on_cluster(keys, cluster)
             with stage("predict", len(keys)) as bar:
@@ -100,7 +108,7 @@ def _predict(
                 for shard in shards:
                     cache.append(shard)
                     bar.show(done := done + len(shard))
-    return encoded, errors
+    return encoded - errors.keys(), errors
 
 
 def _files(paths: Sequence[Path]) -> dict[str, str]:

@@ -29,8 +29,9 @@ class PredictionCache:
     folder: Path
 
     @classmethod
-    def of(cls, workspace: Workspace, version: Version, job: Job, question: str | None) -> Self:
-        identity = [__version__, version.source, job.model_dump(mode="json", exclude={"device", "precision"}), question]
+    def of(cls, workspace: Workspace, version: Version, job: Job, asked: pa.Table) -> Self:
+        settings = job.model_dump(mode="json", exclude={"device", "precision"})
+        identity = [__version__, version.source, settings, asked.to_pylist()]
         return cls(workspace.predictions / content_key(json.dumps(identity).encode())[:24])
 
     def append(self, predictions: pa.Table) -> None:

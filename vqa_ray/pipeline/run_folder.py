@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from vqa_ray.config import Job
 from vqa_ray.errors import UserError
 from vqa_ray.features.dataset import Dataset
+from vqa_ray.features.keys import file_key
 from vqa_ray.features.stream import Streams
 from vqa_ray.workspace import Workspace, whole_file
 
@@ -60,6 +61,7 @@ def claim(job: Job, dataset: Dataset, streams: Streams, workspace: Workspace) ->
         job.model_dump(mode="json", exclude={"device"}),
         dataset.fingerprint,
         [s.fingerprint for s in streams.values()],
+        *map(file_key, job.files),
     ]
     name = f"{job.name}-{hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]}"
     try:

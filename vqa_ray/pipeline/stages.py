@@ -2,22 +2,25 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
 from safetensors.torch import load_file
 
 from vqa_ray import __version__
 from vqa_ray.config import Job
+from vqa_ray.devices import local_device
 from vqa_ray.evaluation.scores import evaluate
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.store import stores_of
 from vqa_ray.features.stream import Streams
+from vqa_ray.features.table import map_features
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.extract import extract
 from vqa_ray.pipeline.fit import fit_task
 from vqa_ray.pipeline.models import challenge
 from vqa_ray.pipeline.run_folder import RunFolder
 from vqa_ray.pipeline.train import train
+from vqa_ray.tasks.task import Calibrable
 from vqa_ray.tracking.runs import open_run
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.training.state import BEST, read_progress
@@ -32,14 +35,19 @@ def run_stages(
     with open_run(workspace, job, folder.attempt(), facts) as run:
         cluster.hardware.check_workers(job.train.workers)
         dataset, extracted = extract(dataset, streams, workspace, cluster, job.precision)
-        dataset.check_trainable(job.data.max_lost_share)
+        dataset.check_trainable(job)
 
-        stores = stores_of(streams, workspace)
-        task = fit_task(job, dataset.split("train"), stores["media"], cluster)
-        checkpoint = train(job, task, dataset, stores, cluster, folder.checkpoints, run.log_curves)
+        task, examples, added = fit_task(job, dataset.split("train"), streams, workspace, cluster)
+        extracted["examples"] |= added
+        stores, val = stores_of(streams, workspace), dataset.split("val")
+        checkpoint = train(job, task, dataset, examples, stores, cluster, folder.checkpoints, run.log_curves)
         shapes, best_epoch, history = read_progress(checkpoint)
         model = task.build_model(shapes)
         model.load_state_dict(load_file(checkpoint / BEST))
+        training: dict[str, float] = {"epochs": len(history), "best_epoch": best_epoch}
+        if isinstance(task, Calibrable) and len(val):
+            task = task.calibrated(model.to(local_device(job.device != "cpu")), val, map_features(val, stores))
+            training["temperature"] = cast(Calibrable, task).temperature
 
         with TemporaryDirectory(prefix="vqa-ray-") as saved:
             Bundle(job, task, model, shapes, streams, dataset.media).save(Path(saved))
@@ -52,7 +60,7 @@ def run_stages(
             "run_id": run.id,
             "data_fingerprint": facts["data.fingerprint"],
             **extracted,
-            "training": {"epochs": len(history), "best_epoch": best_epoch},
+            "training": training,
             **scores,
             "promotion": challenge(job, version, dataset, workspace, cluster),
         }

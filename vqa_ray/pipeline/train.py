@@ -8,6 +8,7 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
+import pyarrow as pa
 import ray.train
 from ray.train.torch import TorchTrainer
 from ray.util.queue import Empty, Queue
@@ -28,18 +29,19 @@ def train(
     job: Job,
     task: Task,
     dataset: Dataset,
+    examples: pa.Table,
     stores: Mapping[str, FeatureStore],
     cluster: Cluster,
     folder: Path,
     log_curves: Callable[[list[Epoch]], None],
 ) -> Path:
-    """Trains, from the newest checkpoint in `folder` if there is one. Returns the last checkpoint."""
+    """Trains on `examples`, from the newest checkpoint in `folder` if any. Returns the last checkpoint."""
     silence("ray.train")
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.1")  # Each epoch's report waits for a poll.
     resources = cluster.hardware.worker_resources(job.train.workers, cluster.idle_cpus())
     news = Queue(actor_options={"num_cpus": 0, "label_selector": _this_node()})
     threads = int(resources.get("CPU", 1))
-    assignment = Assignment(job, task, dataset.split("train"), dataset.split("val"), stores, threads, news)
+    assignment = Assignment(job, task, examples, dataset.split("val"), stores, threads, news)
     trainer = TorchTrainer(
         work,
         train_loop_config={"assignment": assignment},
@@ -56,7 +58,7 @@ def train(
         ),
     )
     fitting = _in_background(trainer.fit)
-    headline = f"val_{task.headline}"
+    headline = "train_loss" if job.train.with_validation else f"val_{task.headline}"
     with stage("train (epochs)", job.train.epochs) as bar:
         for item in _until_done(news, fitting):
             if isinstance(item, UserError):

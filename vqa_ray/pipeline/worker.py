@@ -74,7 +74,7 @@ def _train(assignment: Assignment) -> None:
             assignment.job,
             assignment.task,
             Split(train, take(features, rows[: len(train)])),
-            Split(val, take(features, rows[len(train) :])),
+            Split(val, take(features, rows[len(train) :])) if len(val) else None,
             ray.train.torch.get_device(),
             report,
             Path(folder) if folder else None,

@@ -5,16 +5,20 @@ from collections.abc import Mapping
 from threading import Lock
 from typing import Annotated, Any, NamedTuple
 
+import msgspec
 from fastapi import FastAPI, Form, HTTPException, Request, Response, UploadFile
 from fastapi.responses import JSONResponse
 from starlette.middleware.base import RequestResponseEndpoint
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from vqa_ray import __version__
+from vqa_ray.datasets.files import Text
 from vqa_ray.errors import UserError
-from vqa_ray.training.predictor import Predictor
+from vqa_ray.training.predictor import Predictor, Query
 
 MAX_UPLOAD_BYTES = 512 * 2**20
+
+Texts = Annotated[list[str] | None, Form(description="The field once for each text, or once with a JSON list.")]
 
 
 class Served(NamedTuple):
@@ -26,12 +30,12 @@ def build_api(models: Mapping[str, Served], token: str | None = None) -> FastAPI
     """An application for `models`, by task. With a `token`, all but `/healthz` needs it as a bearer token."""
     computing = Lock()  # One forward pass already uses every core.
 
-    def predict(task: str, file: UploadFile, question: str | None = None) -> dict[str, Any]:
+    def predict(task: str, file: UploadFile, query: Query) -> dict[str, Any]:
         if task not in models:
             raise HTTPException(404, f"no {task} model is served")
         version, predictor = models[task]
         try:
-            inputs = predictor.decode(file.file.read(), question)
+            inputs = predictor.decode(file.file.read(), query)
             with computing:
                 prediction = predictor.predict(inputs)
         except UserError as error:
@@ -56,11 +60,13 @@ def build_api(models: Mapping[str, Served], token: str | None = None) -> FastAPI
     # Plain functions run on threads, so decoding and encoding stay off the event loop.
     @api.post("/caption")
     def caption(file: UploadFile) -> dict[str, Any]:
-        return predict("caption", file)
+        return predict("caption", file, Query())
 
     @api.post("/vqa")
-    def vqa(file: UploadFile, question: Annotated[str, Form()]) -> dict[str, Any]:
-        return predict("vqa", file, question)
+    def vqa(
+        file: UploadFile, question: Annotated[str, Form()], choices: Texts = None, captions: Texts = None
+    ) -> dict[str, Any]:
+        return predict("vqa", file, Query(question, _listed(choices), _listed(captions)))
 
     @api.get("/models")
     async def served() -> dict[str, dict[str, str]]:
@@ -71,3 +77,12 @@ def build_api(models: Mapping[str, Served], token: str | None = None) -> FastAPI
         return {"status": "ok"}
 
     return api
+
+
+def _listed(fields: list[str] | None) -> list[str] | None:
+    if not (fields and len(fields) == 1 and fields[0].lstrip().startswith("[")):
+        return fields
+    try:
+        return list(map(str, msgspec.json.decode(fields[0], type=list[Text])))
+    except msgspec.DecodeError as error:
+        raise HTTPException(422, f"a field that starts with [ must be a JSON list of texts: {error}") from error

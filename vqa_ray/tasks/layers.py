@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import batch_norm, scaled_dot_product_attention
 
 from vqa_ray.config import Transformer
 from vqa_ray.tasks.packing import Packing, Rows
@@ -19,6 +19,15 @@ class Dropout(nn.Dropout):
         bits = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
         kept = bits.view(torch.int16)[: values.numel()].view(values.shape) >= int(self.p * 2**16) - 2**15
         return values * kept / (1 - self.p)
+
+
+class BatchNorm(nn.BatchNorm1d):
+    """A worker's share of a batch can be one sample, which has no variance: then it uses the running one."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if len(values) > 1:
+            return super().forward(values)
+        return batch_norm(values, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
 
 
 class Memory(nn.Module):

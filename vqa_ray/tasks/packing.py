@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vqa_ray.features.table import Indices, ranges
+from vqa_ray.features.inputs import Indices
+from vqa_ray.features.table import ranges
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,11 @@ class BundleModel:
         self.predictor = Predictor(Bundle.load(folder, gpu=True))
 
     def predict(self, rows: Any, params: Any = None) -> list[dict[str, Any]]:
-        """A prediction for each of `rows`: a DataFrame or a list of dicts, with `media` bytes and any `question`."""
-        records = rows if isinstance(rows, list) else rows.to_dict("records")
-        return [self.predictor(row["media"], row.get("question")) for row in records]
+        """A prediction for each of `rows`: a DataFrame or a list of dicts, with `media` bytes and a `Query`'s keys."""
+        from vqa_ray.training.predictor import Query
+
+        records = rows if isinstance(rows, list) else rows.astype(object).where(rows.notna(), None).to_dict("records")
+        return [self.predictor(row["media"], Query(*map(row.get, Query._fields))) for row in records]
 
 
 def _load_pyfunc(path: str) -> BundleModel:

@@ -15,6 +15,7 @@ from vqa_ray.workspace import Workspace
 
 CHAMPION = "champion"
 PINNED = "vqa_ray.pinned"
+REFERENCE = r"([\w.-]+)(?:@([\w-]+)|/(\d{1,9}))?"
 SCORE_TAG = r"(val|test)\.\w+"
 
 
@@ -45,7 +46,7 @@ class Registry:
     @mlflow_errors()
     def resolve(self, reference: str) -> Version:
         """The version that `name`, `name@alias` or `name/3` means."""
-        parts = re.fullmatch(r"([\w.-]+)(?:@([\w-]+)|/(\d{1,9}))?", reference)
+        parts = re.fullmatch(REFERENCE, reference)
         if not parts:
             raise UserError(f"{reference} is not a model; write name, name@alias or name/3")
         name, alias, number = parts[1], parts[2] or CHAMPION, parts[3]
@@ -110,7 +111,7 @@ def list_versions(workspace: Workspace) -> list[dict[str, Any]]:
                 "task": tags["task"],
                 "aliases": aliases,
                 "pinned": CHAMPION in aliases and model.tags.get(PINNED) == number,
-                "beats_controls": tags.get("beats_controls") == "True",
+                "beats_controls": {"True": True, "False": False}.get(tags.get("beats_controls", "")),
                 "scores": {name: float(tags[name]) for name in tags if re.fullmatch(SCORE_TAG, name)},
                 "run_id": version.run_id,
             }

@@ -4,7 +4,7 @@ from math import ceil
 
 import numpy as np
 
-from vqa_ray.features.table import Indices
+from vqa_ray.features.inputs import Indices
 
 
 def plan_epoch(media: Indices, batch_size: int, group_size: int, rng: np.random.Generator | None) -> list[Indices]:

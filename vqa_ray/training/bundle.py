@@ -1,8 +1,7 @@
 """A trained model as one folder. Evaluation, `predict`, Serve and MLflow all load it from here."""
 
 import json
-import shutil
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
@@ -39,16 +38,7 @@ class Bundle:
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        encoders = {}
-        for column, stream in self.streams.items():
-            weights = stream.weights
-            if weights.local:  # No hub can supply it, and its folder may change.
-                copy = folder / "encoders" / column
-                copy.mkdir(parents=True)
-                for file in weights.files():
-                    shutil.copyfile(file, copy / file.name)
-                weights = replace(weights, source=f"./encoders/{column}")
-            encoders[column] = asdict(weights)
+        encoders = {name: asdict(stream.weights.copied(folder)) for name, stream in self.streams.items()}
         manifest = {
             "format": FORMAT_VERSION,
             "job": self.job.model_dump(mode="json"),
@@ -65,13 +55,9 @@ class Bundle:
         manifest = json.loads((folder / "bundle.json").read_bytes())
         if manifest["format"] > FORMAT_VERSION:
             raise UserError(f"the bundle has format {manifest['format']}, from a newer vqa-ray; upgrade to load it")
-        job = TASKS[manifest["job"]["task"]].job.model_validate(manifest["job"])
-        streams = {}
-        for column, settings in job.streams.items():
-            weights = Weights(**manifest["encoders"][column])
-            if weights.source.startswith("./"):
-                weights = replace(weights, source=str((folder / weights.source).resolve()))
-            streams[column] = Stream(settings, weights)
+        job = TASKS[manifest["job"]["task"]][manifest["job"]["architecture"]].model_validate(manifest["job"])
+        weights = {name: Weights.of_bundle(saved, folder) for name, saved in manifest["encoders"].items()}
+        streams = {name: Stream(settings, weights[name]) for name, settings in job.streams.items()}
         task = task_class(job).load(job, folder)
         model = task.build_model(manifest["shapes"])
         model.load_state_dict(load_file(folder / "weights.safetensors"))

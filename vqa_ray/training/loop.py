@@ -14,9 +14,10 @@ from torch import Tensor, nn
 from vqa_ray.config import Job, Precision
 from vqa_ray.devices import autocast, device_of
 from vqa_ray.errors import UserError
-from vqa_ray.features.table import Features, Indices, take
+from vqa_ray.features.inputs import Indices
+from vqa_ray.features.table import Features, take
 from vqa_ray.tasks.scoring import score
-from vqa_ray.tasks.task import Samples, Task, predict
+from vqa_ray.tasks.task import Samples, Task, predict_texts
 from vqa_ray.training import ranks
 from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.schedule import Schedule
@@ -34,13 +35,13 @@ def fit(
     job: Job,
     task: Task,
     train: Split,
-    val: Split,
+    val: Split | None,
     device: torch.device,
     report: Callable[[State], None],
     checkpoint: Path | None = None,
     advance: Callable[[float], None] = lambda epochs: None,
 ) -> State:
-    """Trains until the epochs or the patience run out.
+    """Trains until the epochs or the patience run out. With no `val`, it keeps the last epoch.
 
     Every rank calls `report` after each epoch, and `advance` after each step with the epochs done so far.
     """
@@ -52,15 +53,17 @@ def fit(
     if checkpoint:
         state.restore(checkpoint)
     replica = ranks.replicate(state.model)
-    validate = _validator(job, task.quick(), val)
+    validate = _validator(job, task.quick(), val) if val else lambda model: {}
 
     while (done := len(state.history)) < job.train.epochs and done - state.best_epoch < job.train.patience:
-        epoch = {"train_loss": _train_epoch(schedule, state, replica, samples, advance)}
+        epoch = {"train_loss": train_epoch(schedule, state, replica, samples, advance)}
         if not math.isfinite(epoch["train_loss"]):
             raise UserError(f"training diverged in epoch {done + 1}; lower train.learning_rate")
         epoch["learning_rate"] = schedule.learning_rate((done + 1) * schedule.epoch_steps - 1)
+        _share_statistics(state)
         state.history.append(epoch | validate(state.average))
-        if _merit(job, task, state.history[-1]) > _merit(job, task, state.history[state.best_epoch - 1]) or not done:
+        best = state.history[state.best_epoch - 1]
+        if not (done and val) or _merit(job, task, state.history[-1]) > _merit(job, task, best):
             state.best_epoch, state.best = done + 1, deepcopy(state.average.state_dict())
         report(state)
     return state
@@ -89,12 +92,22 @@ def step(state: State, learning_rate: float, average_weight: float) -> None:
         torch._foreach_lerp_([*state.average.parameters()], [*weights], average_weight)
 
 
+def _share_statistics(state: State) -> None:
+    """Gives both models on every rank the mean of the running statistics that each rank's BatchNorm has gathered."""
+    for trained, averaged in zip(state.model.modules(), state.average.modules(), strict=True):
+        if isinstance(trained, nn.BatchNorm1d):
+            for name in "running_mean", "running_var":
+                mean = torch.stack(ranks.gather(trained.get_buffer(name).cpu())).mean(0)
+                trained.get_buffer(name).copy_(mean)
+                averaged.get_buffer(name).copy_(mean)
+
+
 def _merit(job: Job, task: Task, epoch: Epoch) -> tuple[float, float]:
     """Higher is better. The loss breaks ties between scores."""
     return epoch[f"val_{task.headline}"] if job.train.monitor == "score" else 0, -epoch["val_loss"]
 
 
-def _train_epoch(
+def train_epoch(
     schedule: Schedule, state: State, replica: nn.Module, samples: Samples, advance: Callable[[float], None]
 ) -> float:
     job, epoch = schedule.job, len(state.history)
@@ -114,7 +127,8 @@ def _train_epoch(
 def _validator(job: Job, task: Task, val: Split) -> Callable[[nn.Module], Epoch]:
     """A function that scores a model on all of `val`, each rank taking its share."""
     samples, scorer = task.samples(*val), task.scorer(val.examples)
-    features = take(val.features, ranks.share(np.arange(len(val.examples))))
+    own = ranks.share(np.arange(len(val.examples)))
+    examples, features = val.examples.take(own), take(val.features, own)
     rows = ranks.share(np.arange(len(samples.media)))
     size = job.train.batch_size
 
@@ -122,7 +136,7 @@ def _validator(job: Job, task: Task, val: Split) -> Callable[[nn.Module], Epoch]
     def validate(model: nn.Module) -> Epoch:
         with autocast(device_of(model), job.precision):
             loss = sum(samples.loss(model, rows[start : start + size]) for start in range(0, len(rows), size))
-        texts = [prediction[task.output] for prediction in predict(task, model, features)]
+        texts = predict_texts(task, model, examples, features)
         losses, shares = zip(*ranks.gather((float(loss), texts)), strict=True)
         scores = {"loss": sum(losses) / max(int(samples.terms.sum()), 1)}
         scores |= score(scorer, [text for share in shares for text in share])

@@ -7,7 +7,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from vqa_ray.features.table import Indices
+from vqa_ray.features.inputs import Indices
 
 T = TypeVar("T")
 

@@ -32,7 +32,8 @@ class Schedule:
         if settings.schedule == "noam":
             peak = settings.learning_rate * (self.job.model.width * max(warmup, SHORTEST_NOAM_WARMUP)) ** -0.5
             return peak * min(step / warmup, (warmup / step) ** 0.5)
-        return settings.learning_rate * min(1, step / warmup) * (1 + math.cos(math.pi * done / self.steps)) / 2
+        decay = (1 + math.cos(math.pi * done / self.steps)) / 2 if settings.schedule == "cosine" else 1
+        return settings.learning_rate * min(1, step / warmup) * decay
 
     def average_weight(self, done: int) -> float:
         """The newest weights' share of the average. Its horizon grows from nothing, to forget the random start."""

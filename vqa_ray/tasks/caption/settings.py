@@ -1,8 +1,8 @@
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
-from vqa_ray.config import Job, Section, Train, Transformer
+from vqa_ray.config import Job, Section, Seed, Train, Transformer
 
 Limit = PositiveInt | Literal["all"]
 
@@ -33,7 +33,7 @@ class Decode(Section):
     temperature: Annotated[float, Field(ge=0.01)] = 0.7
     top_k: PositiveInt = 64
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
-    seed: Annotated[NonNegativeInt, Field(lt=2**32)] = 0
+    seed: Seed = 0
     repetition_penalty: Annotated[float, Field(ge=1, le=100)] = 1.0
     allow_loops: bool = False
 
@@ -51,6 +51,8 @@ class Decode(Section):
 
 
 class CaptionJob(Job):
+    implementation: ClassVar[str] = "vqa_ray.tasks.caption.task:CaptionTask"
+
     model: CaptionSettings = CaptionSettings()
     vocabulary: Vocabulary = Vocabulary()
     train: CaptionTrain = CaptionTrain()

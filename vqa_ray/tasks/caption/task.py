@@ -22,7 +22,8 @@ from torch import Tensor, nn
 
 from vqa_ray.devices import device_of
 from vqa_ray.encoders import Tokens
-from vqa_ray.features.table import Features, Indices, ranges
+from vqa_ray.features.inputs import Indices
+from vqa_ray.features.table import Features, ranges
 from vqa_ray.tasks.caption.decoding import decode
 from vqa_ray.tasks.caption.grounding import Grounding, token_meanings
 from vqa_ray.tasks.caption.loss import SmoothedCrossEntropy
@@ -30,10 +31,20 @@ from vqa_ray.tasks.caption.metrics import CaptionScorer
 from vqa_ray.tasks.caption.model import Captioner
 from vqa_ray.tasks.caption.prior import best_constant_caption
 from vqa_ray.tasks.caption.settings import CaptionJob
-from vqa_ray.tasks.caption.vocabulary import END, START, encode, fit_tokenizer, spellings, word_openers, word_rarity
+from vqa_ray.tasks.caption.vocabulary import (
+    END,
+    START,
+    Caption,
+    encode,
+    fit_tokenizer,
+    spellings,
+    word_openers,
+    word_rarity,
+)
 from vqa_ray.tasks.caption.words import words
 from vqa_ray.tasks.packing import Packing
 from vqa_ray.tasks.task import Prediction, Samples, Shapes
+from vqa_ray.workspace import Workspace
 
 RETRIEVABLE_CAPTIONS = 20_000
 
@@ -50,7 +61,7 @@ class CaptionTask:
     grounding: Grounding | None = None
 
     @classmethod
-    def fit(cls, job: CaptionJob, examples: pa.Table) -> Self:
+    def fit(cls, job: CaptionJob, examples: pa.Table, workspace: Workspace) -> Self:
         references = examples["references"].to_pylist()
         tokenizer = fit_tokenizer(chain.from_iterable(references), job.vocabulary)
         return cls(job, tokenizer, word_rarity(tokenizer, references), best_constant_caption(references))
@@ -81,6 +92,9 @@ class CaptionTask:
         if self.grounding:
             save_file(self.grounding.stored(), folder / "grounding.safetensors")
 
+    def completed(self, examples: pa.Table) -> pa.Table:
+        return examples
+
     def build_model(self, shapes: Shapes) -> Captioner:
         return Captioner(self.job.model, word_openers(self.tokenizer), shapes["media"], deepcopy(self.grounding))
 
@@ -100,15 +114,18 @@ class CaptionTask:
 
         return Samples(clips.starts, lengths, loss)
 
-    def predict_batch(self, model: Captioner, features: Features) -> list[Prediction]:
+    def predict_batch(self, model: Captioner, examples: pa.Table, features: Features) -> list[Prediction]:
         media, owners = features["media"].distinct()
         predictions: list[Prediction] = []
         for best in decode(model, media.to(device_of(model)), self.job.decode, self.rarity):
-            captions = [" ".join(self.tokenizer.decode(caption).split()) for caption in best]
+            captions = list(map(self.spell, best))
             predictions.append(
                 {"caption": captions[0]} | ({"captions": captions} if self.job.decode.n_best > 1 else {})
             )
         return [predictions[owner] for owner in owners]
+
+    def spell(self, caption: Caption) -> str:
+        return " ".join(self.tokenizer.decode(caption).split())
 
     def quick(self) -> Self:
         greedy = self.job.decode.model_copy(update={"method": "greedy", "n_best": 1})

@@ -1,40 +1,98 @@
-"""VQA accuracy."""
+"""VQA's consensus accuracy, by kind of question, with GQA's consistency and DAQUAR's WUPS."""
 
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
+from scipy.sparse import csr_array, hstack
+
+from vqa_ray.features.inputs import Indices
+from vqa_ray.tasks.vqa import wups
+from vqa_ray.tasks.vqa.normalise import as_written, caseless, official, unordered
+
+Floats = NDArray[np.float64]
+
+# So few people form no consensus, and matching any of them is right.
+FEW = 3
 
 
-def normalise(answer: str) -> str:
-    return " ".join(answer.lower().split())
+def spread(lists: pa.ChunkedArray) -> tuple[list[str], Indices, Indices]:
+    """The distinct texts of `lists`, which of them each item is, and the row that it is in."""
+    lists = lists.combine_chunks()
+    items = lists.flatten().dictionary_encode()
+    rows = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
+    return items.dictionary.to_pylist(), items.indices.to_numpy().astype(np.int64), rows
 
 
-def accuracy(answer: str, references: Sequence[str]) -> float:
-    """The VQA benchmark's consensus: min(matches / 3, 1), averaged over leaving each reference out.
+def consensus(matches: NDArray[np.number], people: Indices) -> Floats:
+    """min(matches / 3, 1), averaged over leaving each of the `people` out."""
+    agreed = matches * np.clip((matches - 1) / 3, 0, 1) + (people - matches) * np.minimum(matches / 3, 1)
+    return np.where(people > FEW, agreed / people, matches > 0)
 
-    Up to three references cannot form such a consensus, and there matching any of them is right.
-    """
-    matches = [normalise(reference) for reference in references].count(normalise(answer))
-    people = len(references)
-    if people <= 3:
-        return float(matches > 0)
-    return (matches * min((matches - 1) / 3, 1) + (people - matches) * min(matches / 3, 1)) / people
+
+class Accuracy:
+    """Each question's accuracy. Texts are normalised once each, not once for each of millions of uses."""
+
+    def __init__(self, references: pa.ChunkedArray, sets: bool = False) -> None:
+        self.forms = unordered if sets else caseless, as_written, official
+        self.codes: dict[str, int] = {}
+        texts, which, self.rows = spread(references)
+        self.people = np.bincount(self.rows, minlength=len(references))
+        codes = self._encode(texts)
+        written, firsts = codes[which, 1], self.people.cumsum() - self.people
+        dissent = np.bincount(self.rows, written != written[firsts[self.rows]], len(references))
+        # The benchmark normalises only where its people disagree.
+        self.form = np.where(self.people > FEW, 1 + (dissent > 0), 0)
+        self.references = codes[which, self.form[self.rows]]
+
+    def __call__(self, predictions: Sequence[str]) -> Floats:
+        answers = pa.array(predictions, pa.string()).dictionary_encode()
+        given = self._encode(answers.dictionary.to_pylist())[answers.indices.to_numpy(), self.form]
+        return consensus(np.bincount(self.rows, self.references == given[self.rows], len(given)), self.people)
+
+    def _encode(self, texts: list[str]) -> Indices:
+        """A number [texts, forms] for each form of each of `texts`."""
+        codes = [self.codes.setdefault(form(text), len(self.codes)) for text in texts for form in self.forms]
+        return np.array(codes, np.int64).reshape(-1, len(self.forms))
 
 
 class AnswerScorer:
-    """Scores all questions, and each kind of question by itself."""
+    """Each score is a ratio of two sums over the questions. A `brief` one leaves out the finer kinds and WUPS."""
 
-    def __init__(self, references: Sequence[Sequence[str]], kinds: Sequence[str | None]) -> None:
-        self.references = references
-        named = sorted({kind for kind in kinds if kind})
-        self.names = ["accuracy", *(f"accuracy_{kind}" for kind in named)]
-        self.members = np.array([[True, *(kind == name for name in named)] for kind in kinds], float)
+    def __init__(self, examples: pa.Table, data_format: str, brief: bool = False) -> None:
+        self.accuracy = Accuracy(examples["references"], sets=data_format == "daquar")
+        kinds, which, rows = spread(examples["kinds"])
+        shown = sorted((kind for kind in kinds if not (brief and "/" in kind)), key=lambda kind: ("/" in kind, kind))
+        members = csr_array((np.ones(len(rows)), (rows, which)), shape=(len(examples), len(kinds)))
+        self.members = hstack([np.ones((len(examples), 1)), members[:, [kinds.index(kind) for kind in shown]]], "csr")
+        self.entailed = _entailment(examples)
+        with_wups = data_format == "daquar" and not brief and wups.available()
+        self.truths = pc.list_element(examples["references"], 0).to_pylist() if with_wups else []
 
-    def statistics(self, predictions: Sequence[str]) -> NDArray[np.float64]:
-        right = np.array([accuracy(*pair) for pair in zip(predictions, self.references, strict=True)])
-        return np.hstack([right[:, None] * self.members, self.members])
+        measures = ["accuracy", *(wups.THRESHOLDS if with_wups else ())]
+        self.names = [measure + kind for measure in measures for kind in ["", *(f"_{kind}" for kind in shown)]]
+        self.names += ["consistency"] * bool(self.entailed.nnz)
 
-    def scores(self, totals: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
-        right, asked = np.split(totals, 2, -1)
-        return dict(zip(self.names, np.moveaxis(right / np.maximum(asked, 1), -1, 0), strict=True))
+    def statistics(self, predictions: Sequence[str]) -> csr_array:
+        right = self.accuracy(predictions)
+        measures = [right, *(wups.scores(predictions, self.truths) if self.truths else ())]
+        sums, counts = [self.members.multiply(scores[:, None]) for scores in measures], [self.members] * len(measures)
+        if self.entailed.nnz:  # Over the right answers that entail others: the share of those that are right too.
+            sums.append(csr_array((right * (self.entailed @ right))[:, None]))
+            counts.append(csr_array((right * (self.entailed.sum(1) > 0))[:, None]))
+        return csr_array(hstack(sums + counts))
+
+    def scores(self, totals: Floats) -> dict[str, Floats]:
+        sums, counts = np.split(totals, 2, -1)
+        with np.errstate(invalid="ignore"):
+            return dict(zip(self.names, np.moveaxis(sums / counts, -1, 0), strict=True))
+
+
+def _entailment(examples: pa.Table) -> csr_array:
+    """Weights [questions, questions] that average over those of a question's entailed ones that are present."""
+    ids, which, rows = spread(examples["entailed"])
+    others = pc.index_in(pa.array(ids, pa.string()), examples["id"].combine_chunks()).fill_null(-1).to_numpy()[which]
+    rows, others = rows[others >= 0], others[others >= 0]
+    return csr_array((1 / np.bincount(rows)[rows], (rows, others)), shape=(len(examples),) * 2)

@@ -2,17 +2,19 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from math import ceil
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from vqa_ray.features.table import Indices, ranges
+from vqa_ray.features.inputs import Indices
+from vqa_ray.features.table import ranges
 
 BUCKETS = 2**14
 WIDTH = 64
@@ -51,9 +53,9 @@ class QuestionPrior(nn.Module):
         return self.classify(self.grams(torch.from_numpy(grams), torch.from_numpy(lengths.cumsum() - lengths)))
 
     @torch.inference_mode()
-    def guess(self, questions: Sequence[str]) -> list[int]:
-        batches = (questions[start : start + 4096] for start in range(0, len(questions), 4096))
-        return [answer for batch in batches for answer in self(*_grams(batch)).argmax(1).tolist()]
+    def logits(self, questions: Sequence[str]) -> Iterator[NDArray[np.float32]]:
+        for start in range(0, len(questions), 4096):
+            yield from self(*_grams(questions[start : start + 4096])).numpy()
 
 
 def _grams(questions: Sequence[str]) -> tuple[Indices, Indices]:

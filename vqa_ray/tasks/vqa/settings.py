@@ -1,6 +1,23 @@
-from pydantic import PositiveInt
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, Self
 
-from vqa_ray.config import ImageFeatures, Job, Section, TextFeatures
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from vqa_ray.config import (
+    CaptionFeatures,
+    Encoding,
+    Job,
+    Location,
+    Model,
+    ObjectFeatures,
+    Section,
+    Seed,
+    SentenceFeatures,
+    Share,
+    TextFeatures,
+    Train,
+    Transformer,
+)
 
 
 class Answers(Section):
@@ -8,10 +25,113 @@ class Answers(Section):
     min_count: PositiveInt = 1
 
 
+class Decode(Section):
+    top: Annotated[int, Field(ge=1, le=1024)] = 5
+    temperature: Annotated[float, Field(ge=0.01, le=100)] | Literal["calibrated"] = "calibrated"
+
+
+class VqaTrain(Train):
+    mirror: bool = False
+
+
 class VqaJob(Job):
-    question: TextFeatures = TextFeatures()
+    asks: ClassVar[bool] = True
+
     answers: Answers = Answers()
+    train: VqaTrain = VqaTrain()
+    decode: Decode = Decode()
+
+
+class AttentionSettings(Transformer):
+    grounded: bool = True
+
+
+class AttentionJob(VqaJob):
+    implementation: ClassVar[str] = "vqa_ray.tasks.vqa.attention.task:AttentionTask"
+
+    question: TextFeatures = TextFeatures()
+    model: AttentionSettings = AttentionSettings()
 
     @property
-    def streams(self) -> dict[str, ImageFeatures | TextFeatures]:
+    def streams(self) -> dict[str, Encoding]:
         return {"media": self.features, "question": self.question}
+
+
+class Words(Section):
+    vectors: Location | None = None
+    width: PositiveInt = 300
+
+
+class LstmSettings(Model):
+    lstm_width: PositiveInt = 64
+    lstm_layers: PositiveInt = 2
+    summary: Literal["output", "states"] = "output"
+    activation: Literal["relu", "tanh"] = "relu"
+    fusion: Literal["concat", "concat-batchnorm", "product"] = "product"
+    hidden_layers: NonNegativeInt = 0
+
+
+class LstmJob(VqaJob):
+    implementation: ClassVar[str] = "vqa_ray.tasks.vqa.lstm.task:LstmTask"
+
+    words: Words = Words()
+    model: LstmSettings = LstmSettings()
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.words.vectors] if self.words.vectors else []
+
+
+class Use(Section):
+    scene: bool = True
+    objects: bool = True
+    question: bool = True
+    captions: bool = True
+
+
+class Captions(Section):
+    generator: str | None = None
+    count: Annotated[int, Field(ge=1, le=100)] = 10
+    seed: Seed = 0
+    dropout: Share = 0.1
+
+
+class Counting(Section):
+    per_image: Annotated[int, Field(ge=0, le=100)] = 0
+
+
+class ChoiceJob(VqaJob):
+    implementation: ClassVar[str] = "vqa_ray.tasks.vqa.choice.task:ChoiceTask"
+    chooses: ClassVar[bool] = True
+
+    use: Use = Use()
+    objects: ObjectFeatures = ObjectFeatures()
+    question: SentenceFeatures = SentenceFeatures()
+    captions: Captions = Captions()
+    counting: Counting = Counting()
+    model: Model = Model(width=1024, dropout=0.4)
+
+    @model_validator(mode="after")
+    def _has_something_to_read(self) -> Self:
+        if not (self.use.scene or self.use.objects or self.use.question or self.use.captions):
+            raise ValueError("use: every stream is switched off")
+        if self.model.width < 8:
+            raise ValueError("model.width is halved three times, so it must be at least 8")
+        return self
+
+    @property
+    def streams(self) -> dict[str, Encoding]:
+        streams: dict[str, Encoding] = {"choices": self.question}
+        if self.use.scene:
+            streams["media"] = self.features
+        if self.use.objects or self.counting.per_image:
+            streams["objects"] = self.objects
+        if self.use.question:
+            streams["question"] = self.question
+        if self.use.captions:
+            streams["captions"] = self.question
+        if self.use.captions and (captions := self.captions).generator:
+            streams["generated_captions"] = CaptionFeatures(
+                encoder=captions.generator, reader=self.question.encoder, count=captions.count, seed=captions.seed
+            )
+        return streams

@@ -1,10 +1,11 @@
-"""The VQA task."""
+"""What the VQA architectures share: the answers, the loss, the controls and calibrated predictions."""
 
 import json
-from collections import Counter
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,95 +13,156 @@ import torch
 from safetensors.torch import load_model, save_model
 from scipy.sparse import csr_array
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
-from vqa_ray.devices import device_of
-from vqa_ray.errors import UserError
-from vqa_ray.features.table import Features, Indices, take
-from vqa_ray.tasks.packing import Packing
-from vqa_ray.tasks.task import Prediction, Samples, Shapes
-from vqa_ray.tasks.vqa.metrics import AnswerScorer, normalise
-from vqa_ray.tasks.vqa.model import Answerer
+from vqa_ray.errors import UserError, some
+from vqa_ray.features.inputs import Indices
+from vqa_ray.features.store import FeatureStore
+from vqa_ray.features.table import Features, take
+from vqa_ray.tasks.task import PREDICT_BATCH, Prediction, Samples, Shapes
+from vqa_ray.tasks.vqa.answers import Vocabulary, shares
+from vqa_ray.tasks.vqa.metrics import AnswerScorer
+from vqa_ray.tasks.vqa.mirror import mirrored
 from vqa_ray.tasks.vqa.prior import QuestionPrior
 from vqa_ray.tasks.vqa.settings import VqaJob
+from vqa_ray.workspace import Workspace
+
+J = TypeVar("J", bound=VqaJob)
+
+TEMPERATURES = torch.logspace(-2, 2, 41, base=2)
+CALIBRATION_QUESTIONS = 20_000
+
+
+class Reading(NamedTuple):
+    logits: Tensor
+    """[questions, candidates], and minus infinity where a question has fewer."""
+    attention: Tensor | None = None
+    """[questions, rows, columns]"""
+
+
+Reader = Callable[[nn.Module, Indices], Reading]
+"""Applies a model to some rows of the examples that it was made for."""
 
 
 @dataclass(frozen=True)
-class VqaTask:
+class VqaTask(ABC, Generic[J]):
     output: ClassVar[str] = "answer"
     headline: ClassVar[str] = "accuracy"
 
-    job: VqaJob
-    answers: list[str]
+    job: J
+    answers: Vocabulary
     prior: QuestionPrior
+    temperature: float = 1.0
+    brief: bool = False
+
+    @abstractmethod
+    def build_model(self, shapes: Shapes) -> nn.Module: ...
+
+    @abstractmethod
+    def reader(self, examples: pa.Table, features: Features) -> Reader: ...
 
     @classmethod
-    def fit(cls, job: VqaJob, examples: pa.Table) -> Self:
-        counts = Counter(map(normalise, examples["references"].combine_chunks().flatten().to_pylist()))
-        ranked = sorted(counts, key=lambda answer: (-counts[answer], answer))
-        answers = [answer for answer in ranked[: job.answers.size] if counts[answer] >= job.answers.min_count]
-        if not answers:
-            raise UserError(f"no answer occurs {job.answers.min_count} times in training; lower answers.min_count")
-        task = cls(job, answers, QuestionPrior(len(answers)))
-        rows, targets = task._targets(examples)
-        task.prior.fit(examples["question"].take(rows).to_pylist(), targets)
-        return task
-
-    @classmethod
-    def load(cls, job: VqaJob, folder: Path) -> Self:
-        answers = json.loads((folder / "answers.json").read_bytes())
-        prior = QuestionPrior(len(answers))
-        load_model(prior, folder / "prior.safetensors")
+    def fit(cls, job: J, examples: pa.Table, workspace: Workspace) -> Self:
+        answers = Vocabulary.fit(examples, job.answers)
+        prior, (rows, targets) = QuestionPrior(len(answers)), shares(answers.votes(examples))
+        prior.fit(examples["question"].take(rows).to_pylist(), targets)
         return cls(job, answers, prior)
 
+    @classmethod
+    def load(cls, job: J, folder: Path) -> Self:
+        saved = json.loads((folder / "answers.json").read_bytes())
+        prior = QuestionPrior(len(saved["answers"]))
+        load_model(prior, folder / "prior.safetensors")
+        return cls(job, Vocabulary(saved["answers"]), prior, saved["temperature"])
+
     def save(self, folder: Path) -> None:
-        (folder / "answers.json").write_text(json.dumps(self.answers))
+        (folder / "answers.json").write_text(
+            json.dumps({"answers": self.answers.texts, "temperature": self.temperature})
+        )
         save_model(self.prior, str(folder / "prior.safetensors"))
 
-    def build_model(self, shapes: Shapes) -> Answerer:
-        return Answerer(self.job.model, len(self.answers), shapes["media"], shapes["question"][1])
+    def augmented(self, examples: pa.Table, stores: Mapping[str, FeatureStore]) -> dict[str, pa.Table]:
+        return {"mirrored": mirrored(examples)} if self.job.train.mirror else {}
+
+    def completed(self, examples: pa.Table) -> pa.Table:
+        return examples
+
+    def votes(self, examples: pa.Table) -> csr_array:
+        """How many people gave each candidate [examples, candidates]."""
+        return self.answers.votes(examples)
 
     def samples(self, examples: pa.Table, features: Features) -> Samples:
-        answerable, targets = self._targets(examples)
-        features = take(features, answerable)
+        answerable, targets = shares(self.votes(examples))
+        read, smoothing = self.reader(examples, features), self.job.model.label_smoothing
 
         def loss(model: nn.Module, rows: Indices) -> Tensor:
-            logits = _logits(model, take(features, rows))
-            wanted = torch.from_numpy(targets[rows].toarray()).to(logits.device)
-            return cross_entropy(logits, wanted, reduction="sum", label_smoothing=self.job.model.label_smoothing)
+            logits = read(model, answerable[rows]).logits
+            logs, wanted = logits.log_softmax(1, torch.float32), targets[rows]
+            places = np.repeat(np.arange(len(rows)), np.diff(wanted.indptr)), wanted.indices
+            total = -(logs[places] * torch.from_numpy(wanted.data).to(logs.device)).sum()
+            if not smoothing:
+                return total
+            evenly = logs.nan_to_num(torch.nan, neginf=0).sum(1) / (logits > -torch.inf).sum(1)
+            return (1 - smoothing) * total - smoothing * evenly.sum()
 
-        return Samples(features["media"].starts, np.ones_like(answerable), loss)
+        files = examples["media_key"].combine_chunks().dictionary_encode().indices.to_numpy()
+        return Samples(files[answerable], np.ones_like(answerable), loss)
 
-    def predict_batch(self, model: Answerer, features: Features) -> list[Prediction]:
-        return [{"answer": self.answers[best]} for best in _logits(model, features).argmax(1).tolist()]
+    def candidates(self, logits: Tensor, choices: list[list[str] | None]) -> tuple[Tensor, list[list[str]]]:
+        """The `logits` of each question's candidates, and their texts. `choices` narrow them."""
+        candidates = [self.answers.texts] * len(choices)
+        for row, given in enumerate(choices):
+            if given:
+                if (columns := self.answers.find(given)).max() < 0:
+                    raise UserError(f"the model was never taught any of the choices {some(given)}")
+                spelt = dict(zip(columns.tolist(), given, strict=True))
+                candidates[row] = [spelt.get(column, "") for column in range(len(self.answers))]
+                logits[row, ~torch.tensor(list(map(bool, candidates[row])))] = -torch.inf
+        return logits, candidates
+
+    def predict_batch(self, model: nn.Module, examples: pa.Table, features: Features) -> list[Prediction]:
+        logits, attention = self.reader(examples, features)(model, np.arange(len(examples)))
+        logits, candidates = self.candidates(logits, examples["choices"].to_pylist())
+        if self.brief:
+            return [{"answer": texts[best]} for texts, best in zip(candidates, logits.argmax(1).tolist(), strict=True)]
+        settings = self.job.decode
+        temperature = self.temperature if settings.temperature == "calibrated" else settings.temperature
+        top, places = logits.topk(min(settings.top, logits.shape[1]))
+        confidences = (logits / temperature).softmax(1).gather(1, places).double().round(decimals=4)
+        predictions = []
+        for texts, *ranked in zip(candidates, top.tolist(), places.tolist(), confidences.tolist(), strict=True):
+            best = [{"answer": texts[k], "confidence": p} for z, k, p in zip(*ranked, strict=True) if z > -np.inf]
+            predictions.append(best[0] | {"answers": best})
+        if attention is not None:
+            for prediction, grid in zip(predictions, attention.double().round(decimals=4).tolist(), strict=True):
+                prediction["attention"] = grid
+        return predictions
+
+    @torch.inference_mode()
+    def calibrated(self, model: nn.Module, examples: pa.Table, features: Features) -> Self:
+        """With the temperature that brings the best answer's confidence nearest to its accuracy."""
+        rows = np.random.default_rng(0).permutation(len(examples))[:CALIBRATION_QUESTIONS]
+        examples = examples.take(rows)
+        read, choices = self.reader(examples, take(features, rows)), examples["choices"].to_pylist()
+        answers, confidences = [], []
+        for batch in np.array_split(np.arange(len(rows)), -(-len(rows) // PREDICT_BATCH)):
+            logits, candidates = self.candidates(read(model.eval(), batch).logits, [choices[row] for row in batch])
+            answers += [texts[best] for texts, best in zip(candidates, logits.argmax(1).tolist(), strict=True)]
+            confidences.append(torch.stack([(logits / t).softmax(1).amax(1) for t in TEMPERATURES]).cpu())
+        right = torch.from_numpy(self.quick().scorer(examples).accuracy(answers))
+        errors = (torch.cat(confidences, 1) - right).square().mean(1)
+        return replace(self, temperature=round(float(TEMPERATURES[errors.argmin()]), 3))
 
     def quick(self) -> Self:
-        return self
+        return replace(self, brief=True)
 
     def guess(self, examples: pa.Table) -> list[str]:
-        return [self.answers[best] for best in self.prior.guess(examples["question"].to_pylist())]
+        guesses, choices = [], iter(examples["choices"].to_pylist())
+        for logits in self.prior.logits(examples["question"].to_pylist()):
+            if given := next(choices):
+                guesses.append(given[np.append(logits, -np.inf)[self.answers.find(given)].argmax()])
+            else:
+                guesses.append(self.answers.texts[logits.argmax()])
+        return guesses
 
     def scorer(self, examples: pa.Table) -> AnswerScorer:
-        return AnswerScorer(examples["references"].to_pylist(), examples["kind"].to_pylist())
-
-    def _targets(self, examples: pa.Table) -> tuple[Indices, csr_array]:
-        """The examples that have a known answer, and each answer's share [those examples, answers] of them."""
-        known = {answer: column for column, answer in enumerate(self.answers)}
-        votes = [
-            (row, known[answer])
-            for row, references in enumerate(examples["references"].to_pylist())
-            for answer in map(normalise, references)
-            if answer in known
-        ]
-        voters, columns = np.array(votes, np.int64).reshape(-1, 2).T
-        answerable, rows, totals = np.unique(voters, return_inverse=True, return_counts=True)
-        shares = (1 / totals[rows]).astype(np.float32)
-        return answerable, csr_array((shares, (rows, columns)), shape=(len(answerable), len(known)))
-
-
-def _logits(model: nn.Module, features: Features) -> Tensor:
-    device = device_of(model)
-    images, owners = features["media"].distinct()
-    questions = features["question"]
-    packing = Packing.of(questions.lengths, owners, device, causal=False)
-    return model(images.to(device), questions.packed().to(device), packing)
+        return AnswerScorer(examples, self.job.data.format, self.brief)

@@ -1,0 +1,50 @@
+"""Derived choices for questions that have none, built as the VQA paper built its own."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import islice
+from random import Random
+
+import pyarrow as pa
+
+from vqa_ray.datasets.examples import with_column
+from vqa_ray.datasets.files import tidy
+
+CHOICES = 18
+PLAUSIBLE = 3
+POPULAR = 10
+OPENING_WORDS = 2
+DRAWS = 200
+
+
+def with_derived_choices(examples: pa.Table, seed: int) -> tuple[pa.Table, int]:
+    """`examples` with choices for each question that has an answer, and how many had to be derived."""
+    choices = examples["choices"].to_pylist()
+    by_split = defaultdict(list)
+    for row, example in enumerate(examples.select(["split", "question", "references"]).to_pylist()):
+        if choices[row] is None and example["references"]:
+            answer = tidy(Counter(example["references"]).most_common(1)[0][0])
+            by_split[example["split"]].append((row, example["question"], answer))
+    # Each split by itself: no held-out answer reaches training, and none stands out as the one never seen before.
+    for members in by_split.values():
+        rows, questions, answers = zip(*members, strict=True)
+        for row, derived in zip(rows, _derive(questions, answers, Random(seed)), strict=True):
+            choices[row] = derived
+    return with_column(examples, "choices", choices), sum(map(len, by_split.values()))
+
+
+def _derive(questions: tuple[str, ...], answers: tuple[str, ...], rng: Random) -> Iterator[list[str]]:
+    """The right answer, plausible ones, the most popular ones, and random ones of other questions."""
+    popular = [answer for answer, _ in Counter(answers).most_common(POPULAR)]
+    openings = [tuple(question.lower().split()[:OPENING_WORDS]) for question in questions]
+    alike = defaultdict(list)
+    for opening, answer in zip(openings, answers, strict=True):
+        alike[opening].append(answer)
+    for opening, answer in zip(openings, answers, strict=True):
+        # The paper asked people who could not see the image. Answers to questions that open alike stand in.
+        chosen = dict.fromkeys([answer, *rng.choices(alike[opening], k=PLAUSIBLE), *popular])
+        for other in islice(iter(lambda: rng.choice(answers), None), DRAWS):
+            if len(chosen) == CHOICES:
+                break
+            chosen[other] = None
+        yield rng.sample(list(chosen), len(chosen))

@@ -1,0 +1,1 @@
+"""Multiple choice from four streams, after ishratbushra/VisualQuestionAnsweringProject."""

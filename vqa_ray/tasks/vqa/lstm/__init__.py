@@ -1,0 +1,1 @@
+"""CNN + LSTM, after suraj-maniyar/VQA-PyTorch."""

@@ -1,0 +1,59 @@
+"""An LSTM's summary of the question, fused with a CNN's of the image."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from vqa_ray.tasks.layers import BatchNorm, Dropout
+from vqa_ray.tasks.vqa.settings import LstmSettings
+
+ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh}
+
+
+class Embedding(nn.Module):
+    """The first words' vectors are learnt, and the others' are the `frozen` ones [words, width]."""
+
+    def __init__(self, words: int, frozen: Tensor) -> None:
+        super().__init__()
+        scale = float(frozen.float().std()) if len(frozen) else 1.0
+        self.learnt = nn.Parameter(scale * torch.randn(words - len(frozen), frozen.shape[1]))
+        self.frozen = nn.Buffer(frozen, persistent=False)
+
+    def forward(self, words: Tensor) -> Tensor:
+        learnt = len(self.learnt)
+        if not len(self.frozen):
+            return torch.embedding(self.learnt, words)
+        frozen = torch.embedding(self.frozen, (words - learnt).clamp(min=0))
+        return torch.embedding(self.learnt, words.clamp(max=learnt - 1)).where(words[:, None] < learnt, frozen)
+
+
+class CnnLstm(nn.Module):
+    def __init__(self, settings: LstmSettings, embedding: Embedding, image_width: int, answers: int) -> None:
+        super().__init__()
+        self.settings = settings
+        self.embedding = embedding
+        self.lstm = nn.LSTM(embedding.learnt.shape[1], settings.lstm_width, settings.lstm_layers)
+        width, activation = settings.width, ACTIVATIONS[settings.activation]
+
+        def branch(inputs: int) -> nn.Module:
+            norm = nn.Identity() if settings.fusion == "concat" else BatchNorm(width)
+            return nn.Sequential(nn.Linear(inputs, width), activation(), norm)
+
+        self.image = branch(image_width)
+        self.question = branch(settings.lstm_width * (2 * settings.lstm_layers if settings.summary == "states" else 1))
+        fused, hidden = width if settings.fusion == "product" else 2 * width, list[nn.Module]()
+        for _ in range(settings.hidden_layers):
+            hidden += [nn.Linear(fused, width), activation()]
+            fused = width
+        self.head = nn.Sequential(*hidden, Dropout(settings.dropout), nn.Linear(fused, answers))
+
+    def forward(self, images: Tensor, words: Tensor, batch_sizes: Tensor, order: Tensor) -> Tensor:
+        """Logits [questions, answers] from `images` [questions, width], and words as in a `PackedSequence`."""
+        _, (hidden, cells) = self.lstm(PackedSequence(self.embedding(words), batch_sizes, order))
+        return self.answer(images, hidden, cells)
+
+    def answer(self, images: Tensor, hidden: Tensor, cells: Tensor) -> Tensor:
+        """From the LSTM's states [layers, questions, width] after each question's last word."""
+        summary = hidden[-1] if self.settings.summary == "output" else torch.cat([*hidden, *cells], 1)
+        image, question = self.image(images.float()), self.question(summary)
+        return self.head(image * question if self.settings.fusion == "product" else torch.cat([image, question], 1))

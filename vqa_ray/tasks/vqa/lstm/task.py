@@ -1,0 +1,61 @@
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import nn
+
+from vqa_ray.datasets.vectors import read_vectors
+from vqa_ray.devices import device_of
+from vqa_ray.features.inputs import Indices
+from vqa_ray.features.keys import file_key
+from vqa_ray.features.table import Features
+from vqa_ray.tasks.task import Shapes
+from vqa_ray.tasks.vqa.lstm.model import CnnLstm, Embedding
+from vqa_ray.tasks.vqa.lstm.words import Lexicon
+from vqa_ray.tasks.vqa.settings import LstmJob
+from vqa_ray.tasks.vqa.task import Reader, Reading, VqaTask
+from vqa_ray.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class LstmTask(VqaTask[LstmJob]):
+    lexicon: Lexicon = field(default_factory=lambda: Lexicon([], torch.empty(0)))
+
+    @classmethod
+    def fit(cls, job: LstmJob, examples: pa.Table, workspace: Workspace) -> Self:
+        path, width = job.words.vectors, job.words.width
+        vectors = read_vectors(path, width, workspace.converted / file_key(path)[:24]) if path else None
+        lexicon = Lexicon.fit(examples["question"].to_pylist(), width, vectors)
+        return replace(super().fit(job, examples, workspace), lexicon=lexicon)
+
+    @classmethod
+    def load(cls, job: LstmJob, folder: Path) -> Self:
+        return replace(super().load(job, folder), lexicon=Lexicon.load(folder))
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        self.lexicon.save(folder)
+
+    def build_model(self, shapes: Shapes) -> CnnLstm:
+        embedding = Embedding(len(self.lexicon.words), self.lexicon.vectors)
+        return CnnLstm(self.job.model, embedding, shapes["media"][1], len(self.answers))
+
+    def reader(self, examples: pa.Table, features: Features) -> Reader:
+        words, lengths = self.lexicon.encode(examples["question"].to_pylist())
+        starts = lengths.cumsum() - lengths
+
+        def read(model: nn.Module, rows: Indices) -> Reading:
+            # Longest first, and word by word, so that the LSTM never runs through padding.
+            order = np.argsort(-lengths[rows], kind="stable")
+            steps, questions = np.nonzero(np.arange(lengths[rows].max())[:, None] < lengths[rows[order]])
+            packed = words[starts[rows[order]][questions] + steps]
+            device, sizes = device_of(model), torch.from_numpy(np.bincount(steps))
+            images = features["media"].take(rows).means().to(device)
+            return Reading(
+                model(images, torch.from_numpy(packed).to(device), sizes, torch.from_numpy(order).to(device))
+            )
+
+        return read
