@@ -55,7 +55,7 @@ def compare(job: CaptionJob, task: CaptionTask, examples: pa.Table, precision: P
             with autocast(device, precision):
                 loss = padded_loss(batch)
             loss.backward()
-            torch.nn.utils.clip_grad_norm_(padded.parameters(), loop.MAX_GRADIENT_NORM, foreach=True)
+            torch.nn.utils.clip_grad_norm_(padded.parameters(), 1.0, foreach=True)
             optimizer.step()
             optimizer.zero_grad()
         return loss.item()

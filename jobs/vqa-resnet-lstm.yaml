@@ -26,4 +26,5 @@ train:
   learning_rate: 0.0001
   warmup_steps: 0
   weight_decay: 0
+  clip_norm: 0
   average_epochs: 0

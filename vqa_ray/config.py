@@ -143,6 +143,7 @@ class Train(Section):
     warmup_epochs: Annotated[float, Field(ge=0)] | None = 1.0
     warmup_steps: NonNegativeInt = 2000
     weight_decay: Annotated[float, Field(ge=0)] = 0.05
+    clip_norm: Annotated[float, Field(ge=0)] = 1.0
     average_epochs: Annotated[float, Field(ge=0)] = 1.0
     monitor: Literal["score", "loss"] = "score"
     patience: PositiveInt = 5

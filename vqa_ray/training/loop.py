@@ -23,8 +23,6 @@ from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.schedule import Schedule
 from vqa_ray.training.state import Epoch, State
 
-MAX_GRADIENT_NORM = 1.0
-
 
 class Split(NamedTuple):
     examples: pa.Table
@@ -80,16 +78,17 @@ def backward(replica: nn.Module, samples: Samples, batch: Indices, precision: Pr
     return loss.detach()
 
 
-def step(state: State, learning_rate: float, average_weight: float) -> None:
+def step(state: State, learning_rate: float, average_weight: float, clip_norm: float = 1.0) -> None:
     """Applies the gradients, and moves the averaged weights `average_weight` of the way to the new ones."""
-    weights = list(state.model.parameters())
-    nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM, foreach=True)
+    if clip_norm:
+        nn.utils.clip_grad_norm_(state.model.parameters(), clip_norm, foreach=True)
     for group in state.optimizer.param_groups:
         group["lr"] = learning_rate
     state.optimizer.step()
     state.optimizer.zero_grad()
-    with torch.no_grad():
-        torch._foreach_lerp_([*state.average.parameters()], [*weights], average_weight)
+    if average_weight:
+        with torch.no_grad():
+            torch._foreach_lerp_([*state.average.parameters()], [*state.model.parameters()], average_weight)
 
 
 def _share_statistics(state: State) -> None:
@@ -119,7 +118,7 @@ def train_epoch(
     batches = plan_epoch(samples.media, job.train.batch_size, job.train.group_size, rng)
     for done, batch in enumerate(batches, epoch * schedule.epoch_steps):
         total += backward(replica, samples, batch, job.precision)
-        step(state, schedule.learning_rate(done), schedule.average_weight(done))
+        step(state, schedule.learning_rate(done), schedule.average_weight(done), job.train.clip_norm)
         advance((done + 1) / schedule.epoch_steps)
     return sum(ranks.gather(total.item())) / int(samples.terms.sum())
 

@@ -37,4 +37,6 @@ class Schedule:
 
     def average_weight(self, done: int) -> float:
         """The newest weights' share of the average. Its horizon grows from nothing, to forget the random start."""
+        if not self.job.train.average_epochs:  # Then it is a copy, which only validation needs.
+            return float((done + 1) % self.epoch_steps == 0)
         return 1 / max(min(self.job.train.average_epochs * self.epoch_steps, done / 4), 1)

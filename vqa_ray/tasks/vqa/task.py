@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from vqa_ray.errors import UserError, some
 from vqa_ray.features.inputs import Indices
 from vqa_ray.features.store import FeatureStore
-from vqa_ray.features.table import Features, take
+from vqa_ray.features.table import Features, ranges, take
 from vqa_ray.tasks.task import PREDICT_BATCH, Prediction, Samples, Shapes
 from vqa_ray.tasks.vqa.answers import Vocabulary, shares
 from vqa_ray.tasks.vqa.metrics import AnswerScorer
@@ -92,13 +92,14 @@ class VqaTask(ABC, Generic[J]):
 
     def samples(self, examples: pa.Table, features: Features) -> Samples:
         answerable, targets = shares(self.votes(examples))
+        counts = np.diff(targets.indptr).astype(np.int64)
         read, smoothing = self.reader(examples, features), self.job.model.label_smoothing
 
         def loss(model: nn.Module, rows: Indices) -> Tensor:
             logits = read(model, answerable[rows]).logits
-            logs, wanted = logits.log_softmax(1, torch.float32), targets[rows]
-            places = np.repeat(np.arange(len(rows)), np.diff(wanted.indptr)), wanted.indices
-            total = -(logs[places] * torch.from_numpy(wanted.data).to(logs.device)).sum()
+            logs, wanted = logits.log_softmax(1, torch.float32), ranges(targets.indptr[rows], counts[rows])
+            places = np.repeat(np.arange(len(rows)), counts[rows]), targets.indices[wanted]
+            total = -(logs[places] * torch.from_numpy(targets.data[wanted]).to(logs.device)).sum()
             if not smoothing:
                 return total
             evenly = logs.nan_to_num(torch.nan, neginf=0).sum(1) / (logits > -torch.inf).sum(1)

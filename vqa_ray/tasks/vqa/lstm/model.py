@@ -1,10 +1,15 @@
 """An LSTM's summary of the question, fused with a CNN's of the image."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from vqa_ray.features.inputs import Indices
 from vqa_ray.tasks.layers import BatchNorm, Dropout
+from vqa_ray.tasks.vqa.lstm.recurrence import last_states
 from vqa_ray.tasks.vqa.settings import LstmSettings
 
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh}
@@ -47,13 +52,22 @@ class CnnLstm(nn.Module):
             fused = width
         self.head = nn.Sequential(*hidden, Dropout(settings.dropout), nn.Linear(fused, answers))
 
-    def forward(self, images: Tensor, words: Tensor, batch_sizes: Tensor, order: Tensor) -> Tensor:
-        """Logits [questions, answers] from `images` [questions, width], and words as in a `PackedSequence`."""
-        _, (hidden, cells) = self.lstm(PackedSequence(self.embedding(words), batch_sizes, order))
-        return self.answer(images, hidden, cells)
+    def forward(self, images: Tensor, words: Indices, lengths: Indices) -> Tensor:
+        """Logits [questions, answers] from `images` [questions, width], and the questions' `words` end to end."""
+        # Word by word, with the longest questions first, so that the LSTM never runs through padding.
+        order = np.argsort(-lengths, kind="stable")
+        steps, ranks = np.nonzero(np.arange(lengths.max())[:, None] < lengths[order])
+        words, sizes = words[(lengths.cumsum() - lengths)[order[ranks]] + steps], np.bincount(steps)
+        if images.is_cuda:
+            vectors = self.embedding(torch.from_numpy(words).to(images.device))
+            packed = PackedSequence(vectors, torch.from_numpy(sizes), torch.from_numpy(order).to(images.device))
+            return self.answer(images, *self.lstm(packed)[1])
+        distinct, places = map(torch.from_numpy, np.unique(words, return_inverse=True))
+        lasts = torch.from_numpy((sizes.cumsum() - sizes)[lengths - 1] + np.argsort(order))
+        return self.answer(images, *last_states(self.lstm, self.embedding(distinct), places, sizes.tolist(), lasts))
 
-    def answer(self, images: Tensor, hidden: Tensor, cells: Tensor) -> Tensor:
-        """From the LSTM's states [layers, questions, width] after each question's last word."""
+    def answer(self, images: Tensor, hidden: Sequence[Tensor], cells: Sequence[Tensor]) -> Tensor:
+        """From each layer's states [questions, width] after each question's last word."""
         summary = hidden[-1] if self.settings.summary == "output" else torch.cat([*hidden, *cells], 1)
         image, question = self.image(images.float()), self.question(summary)
         return self.head(image * question if self.settings.fusion == "product" else torch.cat([image, question], 1))

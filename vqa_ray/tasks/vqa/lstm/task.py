@@ -2,7 +2,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 import pyarrow as pa
 import torch
 from torch import nn
@@ -11,7 +10,7 @@ from vqa_ray.datasets.vectors import read_vectors
 from vqa_ray.devices import device_of
 from vqa_ray.features.inputs import Indices
 from vqa_ray.features.keys import file_key
-from vqa_ray.features.table import Features
+from vqa_ray.features.table import Features, ranges
 from vqa_ray.tasks.task import Shapes
 from vqa_ray.tasks.vqa.lstm.model import CnnLstm, Embedding
 from vqa_ray.tasks.vqa.lstm.words import Lexicon
@@ -48,14 +47,7 @@ class LstmTask(VqaTask[LstmJob]):
         starts = lengths.cumsum() - lengths
 
         def read(model: nn.Module, rows: Indices) -> Reading:
-            # Longest first, and word by word, so that the LSTM never runs through padding.
-            order = np.argsort(-lengths[rows], kind="stable")
-            steps, questions = np.nonzero(np.arange(lengths[rows].max())[:, None] < lengths[rows[order]])
-            packed = words[starts[rows[order]][questions] + steps]
-            device, sizes = device_of(model), torch.from_numpy(np.bincount(steps))
-            images = features["media"].take(rows).means().to(device)
-            return Reading(
-                model(images, torch.from_numpy(packed).to(device), sizes, torch.from_numpy(order).to(device))
-            )
+            images = features["media"].take(rows).means().to(device_of(model))
+            return Reading(model(images, words[ranges(starts[rows], lengths[rows])], lengths[rows]))
 
         return read
