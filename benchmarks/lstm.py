@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import nll_loss
 from torch.utils.data import DataLoader, Dataset
 
 from benchmarks.timing import compare
@@ -66,7 +66,7 @@ def padded_epoch(model: nn.Module, optimizer: torch.optim.Optimizer, loader: Dat
     device = local_device(True)
     for images, words, answers in loader:
         with autocast(device, precision):
-            loss = cross_entropy(model(images.to(device), words.to(device)), answers.to(device))
+            loss = nll_loss(model(images.to(device), words.to(device)), answers.to(device))
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

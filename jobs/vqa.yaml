@@ -2,21 +2,24 @@
 #   vqa-ray run vqa data.format=daquar data.annotations=… data.media=…
 task: vqa
 features:
-  encoder: facebook/dinov2-small
+  encoder: google/siglip2-base-patch16-224
   size: 224
-  grid: 6
+  grid: 7
+  regions: true
 question:
   encoder: sentence-transformers/all-MiniLM-L6-v2
 model:
+  members: 4
   width: 192
   heads: 4
   layers: 2
   feed_forward: 512
   dropout: 0.2
   feature_dropout: 0.4
+  label_smoothing: 0.05
 train:
-  epochs: 12
+  epochs: 10
   batch_size: 128
   group_size: 2
-  learning_rate: 0.002
-  weight_decay: 0.2
+  learning_rate: 0.001
+  weight_decay: 2

@@ -90,6 +90,19 @@ def test_siglips_summaries_and_phrases_are_the_vectors_that_it_matches(toys, dev
         assert_alike(torch.nn.functional.normalize(torch.tensor(np.concatenate(ours)).float()), expected)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@torch.no_grad()
+def test_a_region_is_siglips_own_pooling_of_its_cell(toys, device):
+    folder, frames = str(toys.root / "siglip"), FRAMES[:1, :32, :32]
+    pixels = transformers.SiglipImageProcessor(do_resize=False)(list(frames), return_tensors="pt")["pixel_values"]
+    tower = transformers.AutoModel.from_pretrained(folder).vision_model
+    top_right = tower(pixels).last_hidden_state[:, [2, 3, 6, 7]]
+    encoder = stream(folder, size=32, grid=2, regions=True).encoder(device == "cuda", "float32")
+    tokens = torch.tensor(encoder([frames.tobytes()])[0]).float()
+    assert_alike(tokens[2], torch.cat([top_right.mean(1), tower.head(top_right)], 1)[0])
+    assert_alike(tokens[0], tower(pixels).pooler_output[0].repeat(2))
+
+
 def test_repeated_frames_and_a_period_change_no_token(toys):
     whole = encode(toys.root / "vit")
     assert_alike(encode(toys.root / "vit", FRAMES[[0, 0, 2]]), whole[[0, 0, 2]])
@@ -126,7 +139,7 @@ def test_a_missing_weight_is_an_error(toys, tmp_path):
 def test_the_wrong_kind_of_encoder_is_an_error(toys):
     with pytest.raises(UserError, match="not an image encoder"):
         encode(toys.root / "bert")
-    with pytest.raises(UserError, match="not a folder with a config"):
+    with pytest.raises(UserError, match="or a folder with a config"):
         pin("./no/such/folder")
 
 

@@ -91,10 +91,11 @@ def test_perturb_masks_vqa_files_and_replaces_nothing_else(tmp_path, workspace):
     masked = json.loads(out.read_text())
     assert masked["data_subtype"] == "val2014"
     assert [question["question"] for question in masked["questions"]] == [f"Is  {MASK} {MASK}?\n", "Is  it 20?\n"]
+    assert [example["references"] for example in read("vqa", out)] == [["yes", "2"] * 5] * 2
     for taken in questions, terms:
         with pytest.raises(UserError, match="name another file"):
             perturb(questions, "attributes", terms, taken)
-    with pytest.raises(UserError, match="entry annotations has no question"):
+    with pytest.raises(UserError, match="entry annotations: Expected `object`"):
         perturb(tmp_path / "v2_mscoco_val2014_annotations.json", "attributes", terms, out)
 
 

@@ -1,6 +1,7 @@
 import gzip
 import json
 from collections import Counter
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -65,6 +66,21 @@ def test_vqa_files_can_lie_in_their_own_folders_and_be_gzipped(tmp_path):
     (tmp_path / "Annotations" / f"{answers.name}.gz").write_bytes(gzip.compress(answers.read_bytes()))
     answers.unlink()
     assert read("vqa", tmp_path) == expected
+    assert [read("vqa", file) for file in tmp_path.glob("*/*")] == [expected] * 2
+
+
+def test_vqa_zips_can_be_unpacked_where_they_lie(tmp_path):
+    write_subset(tmp_path, "val2014", [10])
+    for file in tmp_path.glob("*.json"):
+        with ZipFile(file.with_suffix(".zip"), "w") as archive:
+            archive.write(file, file.name)
+    (tmp_path / "annotations").mkdir()
+    captions = {"annotations": [{"image_id": 1, "caption": "A dog."}]}
+    (tmp_path / "annotations" / "captions_val2014.json").write_text(json.dumps(captions))
+    (expected,) = read("vqa", tmp_path)
+    assert (len(expected["references"]), expected["captions"]) == (10, ["A dog."])
+    (tmp_path / "val2014.zip").write_bytes(b"still downloading")
+    assert [read("vqa", file) for file in tmp_path.glob("v2_*")] == [[expected]] * 4
 
 
 @pytest.mark.parametrize(
@@ -91,7 +107,7 @@ def test_bad_vqa_is_named(tmp_path, file, old, new, message):
 def test_a_vqa_image_is_found_under_any_of_cocos_names(tmp_path):
     write_subset(tmp_path, "val2014", [10, 20, 30, 40])
     names = "COCO_val2014_000000000001.jpg", "COCO_train2014_000000000002.jpg", "000000000003.jpg", "photo_4.jpg"
-    for name in names:
+    for name in *names, "abstract_v002_val2015_000000000004.png":
         (tmp_path / name).touch()
     settings = data("vqa", tmp_path, tmp_path)
     assert [*locate_media(read_examples(settings), settings).values()] == [str(tmp_path / name) for name in names[:3]]

@@ -16,13 +16,14 @@ from vqa_ray.datasets.examples import Example, table_of, with_column
 from vqa_ray.errors import UserError
 from vqa_ray.evaluation.scores import score_split
 from vqa_ray.features.stream import pin_streams
-from vqa_ray.features.table import take
+from vqa_ray.features.table import FeatureTable, take
 from vqa_ray.media.files import read_media
 from vqa_ray.tasks.task import predict, predict_texts
+from vqa_ray.tasks.vqa.attention.task import AttentionTask
 from vqa_ray.tasks.vqa.choice.counting import plural
 from vqa_ray.tasks.vqa.mirror import mirrored
 from vqa_ray.training.bundle import Bundle
-from vqa_ray.training.loop import fit
+from vqa_ray.training.loop import Split, fit
 from vqa_ray.training.predictor import Predictor, Query
 from vqa_ray.workspace import Workspace
 
@@ -102,6 +103,25 @@ def test_an_open_ended_model_can_be_held_to_choices_and_says_where_it_looked(toy
             predictor(image, query)
 
 
+def test_a_grounded_model_finds_the_named_cell_and_answers_that_it_seldom_saw(toys, workspace):
+    rng = np.random.default_rng(0)
+    meanings, words = rng.normal(size=(150, 64)), rng.normal(size=(4, 1, 8)).astype(np.float16)
+    things, asked = rng.integers(150, size=(500, 4)), rng.integers(4, size=500)
+    cells = np.concatenate([meanings[things].mean(1, keepdims=True), meanings[things]], 1).astype(np.float16)
+    examples = table_of([Example(str(n), None, [str(things[n, cell])], "what") for n, cell in enumerate(asked)])
+    examples = examples.append_column("media_key", examples["media"])
+    features = {"media": FeatureTable.of(list(cells)), "question": FeatureTable.of(list(words[asked]))}
+    train, val = (Split(examples.take(rows), take(features, rows)) for rows in np.split(np.arange(500), [400]))
+    job = toys.job("vqa", "train.epochs=15", "model.members=1", "model.feature_dropout=0.8", "model.dropout=0.2")
+    plain = AttentionTask.fit(job, train.examples, workspace)
+    phrases = {str(thing): meaning[None].astype(np.float16) for thing, meaning in enumerate(meanings)}
+    grounded = plain.grounded(train.examples, phrases, torch.from_numpy(cells))
+    before, after = (fit(job, task, train, val, torch.device("cpu"), lambda state: None) for task in (plain, grounded))
+    assert after.history[-1]["val_accuracy"] > 0.7 > 0.3 > before.history[-1]["val_accuracy"]
+    looked = np.array([prediction["attention"] for prediction in predict(grounded, after.average, *val)])
+    assert (looked.reshape(100, 4).argmax(1) == asked[400:]).mean() > 0.9
+
+
 def test_the_prior_reads_the_question_and_keeps_to_the_choices(toys, workspace):
     _, task, _, _ = prepare(toys.job("vqa"), workspace)
     questions = [("What shape is it?", None), ("what shape is it", ["x", "red", "square"]), ("what", ["x", "y"])]
@@ -149,7 +169,7 @@ def test_only_training_questions_that_hold_in_a_mirror_get_the_flipped_image(toy
     image = Image.frombytes("RGB", (32, 32), stream.decode(read_media(Path(rows[copies[0]]["path"]))))
     image.transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(tmp_path / "flipped.png")
     (flipped,) = stream.encoder(False, "float32")([stream.decode((tmp_path / "flipped.png").read_bytes())])
-    np.testing.assert_allclose(features["media"].take(np.array(copies[:1])).packed(), flipped, atol=2e-3)
+    np.testing.assert_allclose(features["media"].take(np.array(copies[:1])).packed(), flipped, atol=0.02)
 
 
 def test_a_mirror_is_left_out_for_sides_and_writing():
@@ -209,3 +229,4 @@ def test_multiple_choice_on_open_ended_data_derives_its_choices(toys, workspace)
     dataset, task, _, val = prepare(toys.job("vqa-multiple-choice", *toys.data("vqa")), workspace)
     assert dataset.derived_choices == len(dataset.examples)
     assert len(task.samples(*val).media) == len(val.examples)
+    assert task.streams == ["media", "objects", "question"]  # It has no captions either.

@@ -135,6 +135,19 @@ def test_score_reads_gqa_results_with_their_consistency(tmp_path):
     )
 
 
+def test_gqas_unbalanced_questions_count_only_as_consequences(tmp_path):
+    questions = {
+        "1": gqa_question("a", "red", entailed=["2"]),
+        "2": gqa_question("b", "yes", entailed=["3"]) | {"isBalanced": False},
+        "3": gqa_question("c", "no") | {"isBalanced": False},
+    }
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "labels" / "val_all_questions.json").write_text(json.dumps(questions))
+    metrics = scored(tmp_path, "gqa", {"1": "red", "2": "yes", "3": "yes"})["metrics"]
+    assert metrics.pop("accuracy_unbalanced") == 0.5
+    assert set(metrics.values()) == {1}
+
+
 def test_score_reads_vqa_results_and_refuses_wrong_ids(tmp_path):
     write_subset(tmp_path / "labels", "val2014", [10, 20, 30])
     results = [{"question_id": 10, "answer": 2}, {"question_id": "20", "answer": "no"}]

@@ -79,7 +79,7 @@ class Toys:
         objects = [f"objects.encoder={self.root / 'detr'}", "objects.size=64", "objects.threshold=0.3"]
         own = {
             "caption": [*self.data("caption", data), *TRANSFORMER, "features.frames=2"],
-            "vqa": [*self.data("vqa", data), *TRANSFORMER, question],
+            "vqa": [*self.data("vqa", data), *TRANSFORMER, question, "model.members=2"],
             "vqa-resnet-lstm": lstm,
             "vqa-vgg-lstm": lstm,
             "vqa-multiple-choice": [*self.data("scenes", data), *objects, question, "model.width=256"],

@@ -76,6 +76,7 @@ class ImageFeatures(Section):
     fit: Literal["stretch", "crop"] = "stretch"
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
     grid: Annotated[int, Field(ge=0, le=64)] = 2
+    regions: bool = False
     period: PositiveInt = 1
     decoder: Literal["pyav", "decord"] = "pyav"
 

@@ -13,6 +13,9 @@ MAX_TEXT_CHARACTERS = 2000
 MAX_TEXTS = 5000
 """Of one example's choices, or its captions."""
 
+UNBALANCED = "unbalanced"
+"""The kind of GQA's questions that its scores count only as the consequences of others."""
+
 SPLIT_NAMES: dict[str, Split] = {
     "train": "train",
     "training": "train",

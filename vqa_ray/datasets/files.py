@@ -4,7 +4,7 @@ import gzip
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple, TypeVar, cast
 from zipfile import BadZipFile, ZipFile
@@ -37,6 +37,13 @@ class File(NamedTuple):
     @property
     def words(self) -> frozenset[str]:
         return frozenset(re.findall(r"[^\W_]+", self.name.name.lower())) - {"json", "gz"}
+
+    @property
+    def size(self) -> int:
+        if not self.member:
+            return self.path.stat().st_size
+        with ZipFile(self.path) as archive:
+            return archive.getinfo(self.member).file_size
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -74,8 +81,27 @@ def annotation_files(path: Path, suffix: str, ignored: tuple[str, ...] = ()) -> 
     return [File(path)]
 
 
-def subfolder_files(path: Path, suffix: str, pattern: str = "[!.]*") -> list[File]:
-    return [file for folder in sorted(path.glob(f"{pattern}/")) for file in annotation_files(folder, suffix)]
+def subfolders(path: Path, pattern: str = "[!.]*") -> list[Path]:
+    return sorted(path.glob(f"{pattern}/"))
+
+
+def files_in(folders: Iterable[Path], suffix: str) -> list[File]:
+    """Those of folders that the user did not name, where a zip that is still downloading is no error."""
+    files = []
+    for folder in folders:
+        for path in sorted(
+            path for ending in (suffix, f"{suffix}.gz", ".zip") for path in folder.glob(f"[!.]*{ending}")
+        ):
+            with suppress(UserError, OSError):
+                files += annotation_files(path, suffix) if path.is_file() else []
+    return files
+
+
+def without_copies(files: Iterable[File]) -> list[File]:
+    """A zip that was unpacked where it lies gives each file twice."""
+    return list(
+        {(file.name.name, file.size): file for file in sorted(files, key=lambda file: not file.member)}.values()
+    )
 
 
 @contextmanager

@@ -5,17 +5,26 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from msgspec import field
-
 from vqa_ray.config import Split
-from vqa_ray.datasets.examples import Example, named_split, slug
-from vqa_ray.datasets.files import File, Id, Layout, Text, ambiguous, annotation_files, subfolder_files, tidy
+from vqa_ray.datasets.examples import UNBALANCED, Example, named_split, slug
+from vqa_ray.datasets.files import (
+    File,
+    Id,
+    Layout,
+    Text,
+    ambiguous,
+    annotation_files,
+    files_in,
+    subfolders,
+    tidy,
+    without_copies,
+)
 
 # Scene graphs, the evaluation's lists of plausible answers, and results lie beside the questions.
 OTHER_FILES = {"scenegraphs", "choices", "predictions"}
 
 
-class Types(Layout):
+class Types(Layout, frozen=True):
     structural: str | None = None
     semantic: str | None = None
 
@@ -25,8 +34,8 @@ class Question(Layout, rename="camel"):
     image_id: Id
     answer: Text | None = None
     is_balanced: bool = True
-    entailed: list[Id] = field(default_factory=list)
-    types: Types = field(default_factory=Types)
+    entailed: tuple[Id, ...] = ()
+    types: Types = Types()
 
 
 def read(path: Path) -> Iterator[Example]:
@@ -39,16 +48,16 @@ def read(path: Path) -> Iterator[Example]:
         if shared := next((number for number in questions if number in sources), None):
             raise ambiguous([sources[shared], file], f"two files hold question {shared}")
         sources |= dict.fromkeys(questions, file)
-        mixed = not all(question.is_balanced for question in questions.values())
+        mixed = any(question.is_balanced for question in questions.values())
         for number, question in questions.items():
             yield Example(
                 str(question.image_id),
                 split,
                 [] if question.answer is None else [str(question.answer)],
                 tidy(question.question),
-                _kinds(question.types.structural, question.types.semantic, mixed and question.is_balanced),
+                (UNBALANCED,) if mixed and not question.is_balanced else _kinds(question.types),
                 id=number,
-                entailed=[str(other) for other in question.entailed if str(other) != number],
+                entailed=tuple(str(other) for other in question.entailed if str(other) != number),
             )
 
 
@@ -57,7 +66,7 @@ def question_files(path: Path) -> list[File]:
     files = annotation_files(path, ".json")
     if files == [File(path)]:
         return files
-    files += subfolder_files(path, ".json", "*_questions")
+    files = without_copies(files + files_in(subfolders(path, "*_questions"), ".json"))
     files = [file for file in files if not file.words & OTHER_FILES]
     files = [file for file in files if _split(file)] or files
     balanced = {_split(file) for file in files if "balanced" in file.words}
@@ -72,6 +81,7 @@ def _split(file: File) -> Split | None:
 
 
 @cache
-def _kinds(structure: str | None, semantics: str | None, balanced: bool) -> tuple[str, ...]:
+def _kinds(types: Types) -> tuple[str, ...]:
+    structure, semantics = types.structural, types.semantic
     kinds = ["open" if structure == "query" else "binary", f"by_structure/{slug(structure)}"] if structure else []
-    return (*kinds, *([f"by_semantics/{slug(semantics)}"] if semantics else []), *["balanced"] * balanced)
+    return (*kinds, *([f"by_semantics/{slug(semantics)}"] if semantics else []))

@@ -10,8 +10,8 @@ from vqa_ray.config import Data
 from vqa_ray.errors import UserError, some
 from vqa_ray.media.files import media_files
 
-# COCO and Abstract Scenes name a file after its id, which holds over all their subsets.
-NUMBERED = re.compile(r"(?:(?:COCO|abstract_v002)_[a-z]+\d{4}_)?(\d{12})")
+# COCO and Abstract Scenes name a file after its id, which holds over all of either's subsets.
+NUMBERED = re.compile(r"(?:(?:COCO|(abstract)_v002)_[a-z]+\d{4}_)?(\d{12})")
 
 
 def locate_media(examples: pa.Table, data: Data) -> dict[str, str]:
@@ -45,7 +45,8 @@ def _listing(folder: Path) -> dict[str, list[Path]]:
     listing = defaultdict(list)
     for path in media_files(folder):
         relative = path.relative_to(folder)
-        number = str(int(numbered[1])) if (numbered := NUMBERED.fullmatch(path.stem)) else path.stem
+        numbered = NUMBERED.fullmatch(path.stem)
+        number = f"{numbered[1] or ''} {int(numbered[2])}".strip() if numbered else path.stem
         for name in {relative.as_posix(), relative.with_suffix("").as_posix(), path.name, path.stem, number}:
             listing[name].append(path)
     return listing

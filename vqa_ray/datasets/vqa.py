@@ -9,7 +9,18 @@ from pathlib import Path
 from vqa_ray.config import Split
 from vqa_ray.datasets.coco import Caption
 from vqa_ray.datasets.examples import Example, named_split, slug
-from vqa_ray.datasets.files import File, Id, Layout, Text, ambiguous, annotation_files, subfolder_files, tidy
+from vqa_ray.datasets.files import (
+    File,
+    Id,
+    Layout,
+    Text,
+    ambiguous,
+    annotation_files,
+    files_in,
+    subfolders,
+    tidy,
+    without_copies,
+)
 from vqa_ray.errors import UserError, some
 
 ROLES = {"questions": "questions", "annotations": "answers", "answers": "answers", "captions": "captions"}
@@ -50,24 +61,33 @@ class Captions(Layout):
 
 
 def read(path: Path) -> Iterator[Example]:
-    files = annotation_files(path, ".json")
-    if path.is_dir() and not _with_role(files, "questions"):
-        files += subfolder_files(path, ".json")
-    named, lone = files, files == [File(path)]
-    if path.is_file():  # Questions and answers are published apart, so the other half lies beside it.
-        files = list(dict.fromkeys(named + annotation_files(path.parent, ".json")))
-    subsets = {_subset(file) for file in named if _role(file) in ("questions", "answers")}
-    asked = _with_role(named, "questions") or [f for f in _with_role(files, "questions") if _subset(f) in subsets]
-    if not asked and not (lone and _role(named[0]) is None):
+    named = without_copies(annotation_files(path, ".json"))
+    if path.is_dir() and not _with_role(named, "questions"):
+        named = without_copies(named + files_in(subfolders(path), ".json"))
+    # A subset's files are published apart, so the others are looked for around those that are named.
+    folder = path if path.is_dir() else path.parent
+    outside = [folder.parent, *(other for other in subfolders(folder.parent) if other.name.lower() in ROLES)]
+    around = [files_in(folders, ".json") for folders in ([folder], subfolders(folder), outside)]
+    if path.is_dir() or not any(named_split(file.name) for file in named):  # Too vague a name to match further off.
+        around.pop()
+
+    def partners(file: File, role: str) -> list[File]:
+        for files in named, *around:
+            found = [other for other in _with_role(files, role) if named_split(other.name) == named_split(file.name)]
+            exact = [other for other in found if _subset(other) == _subset(file)]
+            if found := exact or [other for other in found if _subset(other) < _subset(file)]:
+                return without_copies(found)
+        return []
+
+    answered = _with_role(named, "answers")
+    asked = _with_role(named, "questions") or [file for other in answered for file in partners(other, "questions")]
+    if not asked and (named != [File(path)] or _role(named[0])):
         raise UserError(f"{path} has no file of questions, such as v2_OpenEnded_mscoco_train2014_questions.json")
     chosen = _one_for_each_split(asked or named)
-    if orphans := [f.name for f in _with_role(named, "answers") if _subset(f) not in map(_subset, asked)]:
+    if orphans := [other.name for other in answered if not any(_subset(other) <= _subset(file) for file in asked)]:
         raise UserError(f"no file of questions goes with {some(map(str, orphans))}")
-
     for split, questions in chosen.items():
-        subset = _subset(questions)
-        answers = _only([file for file in _with_role(files, "answers") if _subset(file) == subset])
-        captions = _only([file for file in _with_role(files, "captions") if _subset(file) <= subset])
+        answers, captions = _only(partners(questions, "answers")), _only(partners(questions, "captions"))
         # A lone subset with answers is a data set to divide, whatever it is called.
         yield from _examples(questions, answers, captions, None if answers and len(chosen) == 1 else split)
 
@@ -114,6 +134,7 @@ def _examples(file: File, answers: File | None, captions: File | None, split: Sp
 
     asked = file.parse(Questions, "VQA's question")
     prefix = f"{asked.data_type.replace('mscoco', 'COCO')}_{asked.data_subtype.replace('-dev', '')}"
+    abstract = "abstract" in asked.data_type or "abstract" in file.words
     for question in asked.questions:
         number, image = str(question.question_id), str(question.image_id)
         annotation = annotations.pop(number, None)
@@ -126,7 +147,7 @@ def _examples(file: File, answers: File | None, captions: File | None, split: Sp
             [str(given.answer) for given in annotation.answers] if annotation else [],
             tidy(question.question),
             _kinds(annotation.answer_type, annotation.question_type) if annotation else (),
-            alias=image,
+            alias=f"abstract {image}" if abstract else image,
             id=number,
             choices=list(dict.fromkeys(choices)) or None,
             captions=given.get(image, ()),

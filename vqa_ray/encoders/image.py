@@ -26,6 +26,7 @@ class ImageEncoder:
         self.device = local_device(gpu)
         if weights.library not in BACKBONES:
             raise UserError(f"{weights.source} is not an image encoder")
+        self.regions = settings.regions and settings.grid and weights.has_text_tower
         self.backbone = BACKBONES[weights.library](weights, settings.size, settings.grid)
         freeze(self.backbone.model, self.device, precision)
         if getattr(getattr(self.backbone.model, "config", None), "mask_ratio", None) is not None:
@@ -51,7 +52,17 @@ class ImageEncoder:
         tokens = [summary[:, None]]
         if self.settings.grid:
             tokens.append(adaptive_avg_pool2d(patches, self.settings.grid).flatten(2).mT)
-        return torch.cat(tokens, 1).half()
+        if not self.regions:
+            return torch.cat(tokens, 1).half()
+        return torch.cat([torch.cat(tokens, 1), torch.cat([tokens[0], self._regions(patches)], 1)], 2).half()
+
+    def _regions(self, patches: Tensor) -> Tensor:
+        """Each cell's summary [frames, grid², width], as if it were a whole image: a vector that matches text."""
+        grid = self.settings.grid
+        quarters = adaptive_avg_pool2d(patches, 2 * grid).unflatten(3, (grid, 2)).unflatten(2, (grid, 2))
+        cells = quarters.permute(0, 2, 4, 3, 5, 1).reshape(len(patches) * grid**2, 4, -1)
+        with autocast(self.device, self.precision):
+            return self.backbone.model.get_submodule("head")(cells).float().unflatten(0, (len(patches), -1))
 
 
 def _runs(frames: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], Tensor]:

@@ -28,6 +28,8 @@ class Stream:
     def recipe(self) -> dict[str, Any]:
         """All that shapes a token. The encoder's name and the hardware do not, and the period only picks some."""
         unused = {"grid"} if self.weights.family == "videomae" else set()
+        if not (self.weights.has_text_tower and getattr(self.settings, "regions", False)):
+            unused.add("regions")
         recipe = self.settings.model_dump(exclude={"encoder", "period", *unused})
         if self.weights.reader:
             recipe["reader"] = self.weights.reader.revision

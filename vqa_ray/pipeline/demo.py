@@ -52,6 +52,8 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
             f"data.annotations={images}",
             f"data.media={images}",
             "features.grid=3",
+            "model.members=1",
+            "train.weight_decay=0.2",
         ],
     }
     tasks: dict[str, dict[str, Any]] = {}

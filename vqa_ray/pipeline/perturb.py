@@ -1,16 +1,16 @@
 """Masks a data set's questions, on Ray Data if they are many and need tagging."""
 
-import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pyarrow as pa
+from msgspec import DecodeError, Meta, Raw, json
 
 from vqa_ray.config import MASK, Mask
 from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS
-from vqa_ray.datasets.files import File
-from vqa_ray.errors import UserError
+from vqa_ray.datasets.files import Layout, T, annotation_files
+from vqa_ray.errors import UserError, some
 from vqa_ray.evaluation.attributes import attribute_terms
 from vqa_ray.evaluation.masks import mask_relations, mask_terms, tagger
 from vqa_ray.progress import stage
@@ -21,34 +21,54 @@ SHARD_QUESTIONS = 2048
 FEW_QUESTIONS = 16_384
 
 
+class Asked(Layout):
+    question: Annotated[str, Meta(max_length=MAX_TEXT_CHARACTERS)]
+    question_orig: str | None = None
+
+
 def perturb(path: Path, mask: Mask, attributes: Path | None, out: Path) -> dict[str, Any]:
     """Writes the GQA or VQA questions of `path` to `out`, masked, each with its `question_orig`."""
     if attributes and mask != "attributes":
         raise UserError("--attributes goes with --mask attributes")
+    if out.suffix in (".gz", ".zip"):
+        raise UserError(f"{out} would hold plain JSON; end its name in .json")
     if out.exists() and (out.samefile(path) or (out.stat().st_size and b'"question_orig"' not in out.read_bytes())):
         raise UserError(f"{out} is the input, or no earlier output of perturb; name another file")
-    content = File(path).parse(dict[str, Any], "GQA's or VQA's question")
-    is_vqa = isinstance(content.get("questions"), list)
-    entries = dict(enumerate(content["questions"], 1)) if is_vqa else content
-    for name, entry in entries.items():
-        if not (isinstance(entry, dict) and isinstance(entry.get("question"), str)):
-            raise UserError(f"{path} is not in GQA's or VQA's question layout: entry {name} has no question")
-        if len(entry["question"]) > MAX_TEXT_CHARACTERS:
-            raise UserError(f"{path}: question {name} is past the limit of {MAX_TEXT_CHARACTERS} characters")
-    if not entries:
+    if len(files := annotation_files(path, ".json")) != 1:
+        raise UserError(
+            f"{path} holds {some(file.name.name for file in files) or 'no JSON'}; name one file of questions"
+        )
+    # As raw bytes, the other fields stay as they are and cost little memory.
+    content = files[0].parse(dict[str, Raw], "GQA's or VQA's question")
+    is_vqa = "questions" in content
+    entries = dict(enumerate(_decoded(path, "questions", content["questions"], list[Raw]))) if is_vqa else content
+    if not (asked := [_decoded(path, name, entry, Asked) for name, entry in entries.items()]):
         raise UserError(f"{path} holds no questions")
 
-    terms = attribute_terms(attributes, [] if is_vqa else [File(path)]) if mask == "attributes" else None
-    copies = mask_questions((entry["question"] for entry in entries.values()), terms)
-    changed = words = 0
-    for entry in entries.values():
-        question = entry["question"]
-        entry["question"], entry["question_orig"] = copies[question], entry.get("question_orig", question)
-        changed, words = changed + (copies[question] != question), words + copies[question].count(MASK)
+    terms = attribute_terms(attributes, [] if is_vqa else files) if mask == "attributes" else None
+    copies = mask_questions((entry.question for entry in asked), terms)
+    changes = (
+        {"question": copies[entry.question], "question_orig": entry.question_orig or entry.question} for entry in asked
+    )
+    masked = [
+        Raw(json.encode(json.decode(entry, type=dict[str, Raw]) | change))
+        for entry, change in zip(entries.values(), changes, strict=True)
+    ]
     with whole_file(out.resolve(), like=out) as file:
-        file.write(json.dumps(content).encode())
-    counts = {"questions": len(entries), "changed": changed, "masked_words": words}
+        file.write(json.encode(content | {"questions": masked} if is_vqa else dict(zip(content, masked, strict=True))))
+    counts = {
+        "questions": len(asked),
+        "changed": sum(copies[entry.question] != entry.question for entry in asked),
+        "masked_words": sum(copies[entry.question].count(MASK) for entry in asked),
+    }
     return {"out": str(out), "mask": mask} | counts | ({"attributes": len(terms)} if terms else {})
+
+
+def _decoded(path: Path, name: object, entry: Raw, layout: type[T]) -> T:
+    try:
+        return json.decode(entry, type=layout)
+    except DecodeError as error:
+        raise UserError(f"{path} is not in GQA's or VQA's question layout: entry {name}: {error}") from error
 
 
 def mask_questions(questions: Iterable[str], terms: set[str] | None) -> dict[str, str]:

@@ -76,10 +76,13 @@ class Layer(nn.Module):
 
     def forward(self, tokens: Tensor, packing: Packing, memory: KeyValues | Tensor) -> Tensor:
         """The next hidden state of packed `tokens` [tokens, width]."""
+        return self.read_media(self.read_text(tokens, packing), packing.by_media, memory)
+
+    def read_text(self, tokens: Tensor, packing: Packing) -> Tensor:
         qkv = packing.by_fit.spread(self.self_qkv(self._enter(self.self_norm, tokens)))
         queries, keys, values = map(self._heads, qkv.chunk(3, -1))
         attended = packing.by_fit.pack(attend(queries, keys, values, packing.visible))
-        return self._read_media(self._leave(self.self_norm, tokens, self.self_out(attended)), packing.by_media, memory)
+        return self._leave(self.self_norm, tokens, self.self_out(attended))
 
     def step(
         self, token: Tensor, by_media: Rows, past: KeyValues | None, memory: KeyValues | Tensor
@@ -89,13 +92,21 @@ class Layer(nn.Module):
         if past:
             keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
         token = self._leave(self.self_norm, token, self.self_out(attend(query, keys, values)[:, 0]))
-        return self._read_media(token, by_media, memory), (keys, values)
+        return self.read_media(token, by_media, memory), (keys, values)
 
-    def _read_media(self, tokens: Tensor, by_media: Rows, memory: KeyValues | Tensor) -> Tensor:
-        queries = self._heads(by_media.spread(self.cross_query(self._enter(self.cross_norm, tokens))))
+    def read_media(self, tokens: Tensor, by_media: Rows, memory: KeyValues | Tensor) -> Tensor:
+        queries = self._queries(tokens, by_media)
         attended = self._attend_unprojected(queries, memory) if isinstance(memory, Tensor) else attend(queries, *memory)
         tokens = self._leave(self.cross_norm, tokens, self.cross_out(by_media.pack(attended)))
         return self._leave(self.feed_norm, tokens, self.feed_forward(self._enter(self.feed_norm, tokens)))
+
+    def attention(self, tokens: Tensor, by_media: Rows, memory: KeyValues) -> Tensor:
+        """The weights [tokens, media tokens] that `read_media` uses, averaged over the heads."""
+        queries = self._queries(tokens, by_media)
+        return by_media.pack(((queries * queries.shape[-1] ** -0.5) @ memory[0].mT).softmax(-1).mean(1))
+
+    def _queries(self, tokens: Tensor, by_media: Rows) -> Tensor:
+        return self._heads(by_media.spread(self.cross_query(self._enter(self.cross_norm, tokens))))
 
     def _attend_unprojected(self, queries: Tensor, memory: Tensor) -> Tensor:
         """As `attend` to the projection of `memory`, but projects the queries and results, of which there are fewer."""

@@ -33,7 +33,7 @@ class Query(NamedTuple):
             raise UserError(f"a {bundle.job.task} model needs a question")
         if len(choices) == 1:  # Most likely several, joined by commas.
             raise UserError("there is only one choice; give each by itself")
-        if captions and "captions" not in bundle.streams:
+        if captions and not any(width for name, (_, width) in bundle.shapes.items() if name.endswith("captions")):
             raise UserError("this model reads no captions")
         if max(map(len, [question, *choices, *captions])) > MAX_TEXT_CHARACTERS:
             raise UserError(f"a question, choice or caption is past the limit of {MAX_TEXT_CHARACTERS} characters")

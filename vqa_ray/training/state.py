@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from vqa_ray.devices import device_of
 from vqa_ray.errors import UserError
 from vqa_ray.tasks.task import Shapes
 
@@ -30,7 +31,8 @@ class State:
     def __init__(self, model: nn.Module, shapes: Shapes, weight_decay: float) -> None:
         self.model = model
         self.shapes = shapes
-        self.average = deepcopy(model).requires_grad_(False).eval()
+        # Moved, since that is when an LSTM lays its weights out for cuDNN.
+        self.average = deepcopy(model).to(device_of(model)).requires_grad_(False).eval()
         """A moving average of the weights, which is what is validated and kept."""
         self.best = deepcopy(model.state_dict())
         self.best_epoch = 0

@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import layer_norm, normalize
 from torch.nn.utils.rnn import pad_sequence
 
 from vqa_ray.config import ImageFeatures
 from vqa_ray.tasks.caption.consensus import Vote
 from vqa_ray.tasks.caption.vocabulary import END, until_end
+from vqa_ray.tasks.phrases import Constants, centred, places_in_frame
 
 NEIGHBOURS = 256
 NEIGHBOUR_TEMPERATURE = 0.05
 
 
-class Grounding(nn.Module):
-    """Nothing here is trained, so it is no part of a checkpoint."""
-
+class Grounding(Constants):
     summaries: Tensor
     """Which of a clip's tokens are its frames' summaries."""
     centre: Tensor
@@ -30,23 +29,17 @@ class Grounding(nn.Module):
     caption_tokens: Tensor
     """[captions, length], each followed by at least one end token."""
 
-    def __init__(self, **tensors: Tensor) -> None:
-        super().__init__()
-        for name, tensor in tensors.items():
-            self.register_buffer(name, tensor.float() if tensor.is_floating_point() else tensor, persistent=False)
-
     @classmethod
     def fit(
         cls, settings: ImageFeatures, clips: Tensor, words: Tensor, captions: Tensor, tokens: Sequence[Sequence[int]]
     ) -> Self:
         """From training `clips`, the `token_meanings` as `words`, and the features and `tokens` of `captions`."""
-        in_frame = torch.arange(clips.shape[1]) * settings.period % (1 + settings.grid**2)
-        summaries = (in_frame == 0).nonzero()[:, 0]
+        summaries = (places_in_frame(settings, clips.shape[1]) == 0).nonzero()[:, 0]
         return cls(
             summaries=summaries,
             centre=_direction(clips[:, summaries]).mean(0),
             words=words,
-            captions=_centred(captions),
+            captions=centred(captions),
             caption_tokens=pad_sequence([torch.tensor([*ids, END], dtype=torch.int32) for ids in tokens], True, END),
         )
 
@@ -77,15 +70,9 @@ def token_meanings(words: Tensor, spelt: Sequence[Sequence[int]], tokens: int) -
     The text tower would make nothing of a BPE piece by itself.
     """
     owners, pieces = torch.tensor([(word, piece) for word, ids in enumerate(spelt) for piece in ids]).T
-    sums = torch.zeros(tokens, words.shape[1]).index_add_(0, pieces, _centred(words).float()[owners])
+    sums = torch.zeros(tokens, words.shape[1]).index_add_(0, pieces, centred(words).float()[owners])
     return normalize(sums).half()
 
 
 def _direction(summaries: Tensor) -> Tensor:
     return normalize(summaries.float(), dim=2).mean(1)
-
-
-def _centred(phrases: Tensor) -> Tensor:
-    """Unit vectors, less what all phrases share, rounded as they are stored."""
-    phrases = normalize(phrases.float())
-    return normalize(phrases - phrases.mean(0)).half()

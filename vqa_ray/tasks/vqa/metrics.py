@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack
 
+from vqa_ray.datasets.examples import UNBALANCED
 from vqa_ray.features.inputs import Indices
 from vqa_ray.tasks.vqa import wups
 from vqa_ray.tasks.vqa.normalise import as_written, caseless, official, unordered
@@ -66,8 +67,12 @@ class AnswerScorer:
         kinds, which, rows = spread(examples["kinds"])
         shown = sorted((kind for kind in kinds if not (brief and "/" in kind)), key=lambda kind: ("/" in kind, kind))
         members = csr_array((np.ones(len(rows)), (rows, which)), shape=(len(examples), len(kinds)))
-        self.members = hstack([np.ones((len(examples), 1)), members[:, [kinds.index(kind) for kind in shown]]], "csr")
-        self.entailed = _entailment(examples)
+        counted = (
+            np.ones((len(examples), 1))
+            - members[:, [k for k, kind in enumerate(kinds) if kind == UNBALANCED]].sum(1)[:, None]
+        )
+        self.members = hstack([csr_array(counted), members[:, [kinds.index(kind) for kind in shown]]], "csr")
+        self.entailed = csr_array(_entailment(examples).multiply(counted))
         with_wups = data_format == "daquar" and not brief and wups.available()
         self.truths = pc.list_element(examples["references"], 0).to_pylist() if with_wups else []
 

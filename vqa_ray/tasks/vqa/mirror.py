@@ -9,6 +9,7 @@ from vqa_ray.features.keys import MIRRORED
 SIDES = r"left|right|(left|right)-?(most|hand\w*|y|ward\w*)|(counter|anti)?clockwise|(north|south)?(east|west)\w*"
 # A mirror also reverses writing and clock faces.
 WRITING = r"sides?|direction|which (way|hand|arm|leg|foot)|says?|written|read|words?|letters?|time"
+WRITING += r"|number (is|on)|names?|brands?|logos?|language|signs?"
 
 
 def mirrored(examples: pa.Table) -> pa.Table:

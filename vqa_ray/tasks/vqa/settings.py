@@ -44,6 +44,7 @@ class VqaJob(Job):
 
 class AttentionSettings(Transformer):
     grounded: bool = True
+    members: Annotated[int, Field(ge=1, le=64)] = 1
 
 
 class AttentionJob(VqaJob):

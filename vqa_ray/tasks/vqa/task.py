@@ -34,7 +34,7 @@ CALIBRATION_QUESTIONS = 20_000
 
 class Reading(NamedTuple):
     logits: Tensor
-    """[questions, candidates], and minus infinity where a question has fewer."""
+    """Log-probabilities [questions, candidates], and minus infinity where a question has fewer."""
     attention: Tensor | None = None
     """[questions, rows, columns]"""
 
@@ -96,13 +96,12 @@ class VqaTask(ABC, Generic[J]):
         read, smoothing = self.reader(examples, features), self.job.model.label_smoothing
 
         def loss(model: nn.Module, rows: Indices) -> Tensor:
-            logits = read(model, answerable[rows]).logits
-            logs, wanted = logits.log_softmax(1, torch.float32), ranges(targets.indptr[rows], counts[rows])
+            logs, wanted = read(model, answerable[rows]).logits, ranges(targets.indptr[rows], counts[rows])
             places = np.repeat(np.arange(len(rows)), counts[rows]), targets.indices[wanted]
             total = -(logs[places] * torch.from_numpy(targets.data[wanted]).to(logs.device)).sum()
             if not smoothing:
                 return total
-            evenly = logs.nan_to_num(torch.nan, neginf=0).sum(1) / (logits > -torch.inf).sum(1)
+            evenly = logs.nan_to_num(torch.nan, neginf=0).sum(1) / (logs > -torch.inf).sum(1)
             return (1 - smoothing) * total - smoothing * evenly.sum()
 
         files = examples["media_key"].combine_chunks().dictionary_encode().indices.to_numpy()

@@ -2,31 +2,83 @@
 
 from typing import cast
 
+import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear, normalize
 
 from vqa_ray.config import Transformer
 from vqa_ray.tasks.layers import Dropout, Layer, Memory
-from vqa_ray.tasks.packing import Packing
+from vqa_ray.tasks.packing import Packing, Rows
+from vqa_ray.tasks.vqa.attention.grounding import Grounding
+from vqa_ray.tasks.vqa.settings import AttentionSettings
+
+
+class Member(nn.Module):
+    def __init__(
+        self, settings: Transformer, answers: int, media: tuple[int, int], question: int, meaning: int
+    ) -> None:
+        """`question` and `meaning` are the widths of a question's tokens and of the text tower's vectors, if any."""
+        super().__init__()
+        width = settings.width
+        self.memory = Memory(settings, *media)
+        self.question = nn.Sequential(nn.LayerNorm(question), nn.Linear(question, width), Dropout(settings.dropout))
+        self.layers = cast(list[Layer], nn.ModuleList(Layer(settings) for _ in range(settings.layers)))
+        self.norm = nn.Sequential(nn.LayerNorm(width), Dropout(settings.dropout))
+        self.answers = nn.Linear(width, answers)
+        if meaning:
+            self.meanings = nn.Parameter(0.7 * torch.randn(meaning, width) * width**-0.5)
+            self.gates = nn.Parameter(0.02 * torch.randn(width, 2))
+
+    def forward(self, images: Tensor, questions: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:
+        """A state [questions, width], and the last layer's attention [questions, tokens of an image]."""
+        memory, hidden = self.memory(images), self.question(questions.float()).float()
+        *layers, last = self.layers
+        for layer in layers:
+            hidden = layer(hidden, packing, layer.project_memory(memory))
+        hidden, projected = last.read_text(hidden, packing), last.project_memory(memory)
+        attention = last.attention(hidden, packing.by_media, projected)
+        return self.norm(packing.mean(last.read_media(hidden, packing.by_media, projected))), packing.mean(attention)
 
 
 class Answerer(nn.Module):
-    def __init__(self, settings: Transformer, answers: int, media: tuple[int, int], question_width: int) -> None:
-        super().__init__()
-        self.memory = Memory(settings, *media)
-        self.question = nn.Sequential(
-            nn.LayerNorm(question_width),
-            nn.Linear(question_width, settings.width),
-            Dropout(settings.dropout),
-        )
-        self.layers = cast(list[Layer], nn.ModuleList(Layer(settings) for _ in range(settings.layers)))
-        self.classify = nn.Sequential(
-            nn.LayerNorm(settings.width), Dropout(settings.dropout), nn.Linear(settings.width, answers)
-        )
+    """Several members, each trained as if it were alone."""
 
-    def forward(self, images: Tensor, questions: Tensor, packing: Packing) -> Tensor:
-        """Logits [questions, answers] from `images` [images, tokens, width] and packed `questions` [tokens, width]."""
-        memory = self.memory(images)
-        hidden = self.question(questions.float()).float()
-        for layer in self.layers:
-            hidden = layer(hidden, packing, layer.project_memory(memory))
-        return self.classify(packing.mean(hidden))
+    def __init__(
+        self,
+        settings: AttentionSettings,
+        answers: int,
+        media: tuple[int, int],
+        question: int,
+        grounding: Grounding | None,
+    ) -> None:
+        super().__init__()
+        self.grounding = grounding
+        meaning = grounding.answers.shape[1] if grounding else 0
+        members = (
+            Member(settings, answers, (media[0], meaning or media[1]), question, meaning)
+            for _ in range(settings.members)
+        )
+        self.members = cast(list[Member], nn.ModuleList(members))
+
+    def forward(self, images: Tensor, questions: Tensor, packing: Packing, by_image: Rows) -> tuple[Tensor, Tensor]:
+        """The members' mean log-probabilities [questions, answers] and attention [questions, tokens].
+
+        `images` are [images, tokens, width], and `questions` are packed [tokens, width].
+        """
+        if self.grounding:  # With `features.regions`, a token's second half is in the text tower's space.
+            meanings, width = self.grounding.answers, self.grounding.answers.shape[1]
+            images, regions = images[..., :width], normalize(images[..., -width:].float(), dim=2)
+        logs, attentions = [], []
+        for member in self.members:
+            state, attention = member(images, questions, packing)
+            if self.grounding:
+                # The gates learn which questions are answered by what the whole image shows, or the place looked at.
+                whole, place = (state @ member.gates).chunk(2, 1)
+                seen = by_image.pack(by_image.spread(whole * self.grounding.summaries + place * attention) @ regions)
+                wanted = seen * self.grounding.scale + state @ member.meanings.T
+                logits = member.answers(state) / 2 + linear(wanted, meanings)
+            else:
+                logits = member.answers(state)
+            logs.append(logits.log_softmax(1, torch.float32))
+            attentions.append(attention)
+        return torch.stack(logs).mean(0), torch.stack(attentions).mean(0)

@@ -23,11 +23,12 @@ class Chooser(nn.Module):
         self.known = nn.Parameter(torch.zeros(1 + answers, widths[-1] + 1))
 
     def forward(self, streams: Tensor, choices: Tensor, known: Tensor, places: Tensor) -> Tensor:
-        """Logits [questions, most choices] from the joined `streams` [questions, width].
+        """Log-probabilities [questions, most choices] from the joined `streams` [questions, width].
 
         `choices` [choices, width] are distinct, and `known` [choices] counts from 1 among the training answers.
         `places` [questions, most choices] says which of them each question has, or -1.
         """
         hidden = nn.functional.pad(self.funnel(streams), (0, 1), value=1)
         vectors = self.meaning(choices.float()) + torch.embedding(self.known, known)
-        return (hidden @ vectors.T).gather(1, places.clamp(min=0)).where(places >= 0, -torch.inf)
+        logits = (hidden @ vectors.T).gather(1, places.clamp(min=0))
+        return logits.where(places >= 0, -torch.inf).log_softmax(1, torch.float32)

@@ -1,9 +1,13 @@
+import json
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor, nn
@@ -21,17 +25,37 @@ from vqa_ray.tasks.vqa.metrics import spread
 from vqa_ray.tasks.vqa.normalise import caseless
 from vqa_ray.tasks.vqa.settings import ChoiceJob
 from vqa_ray.tasks.vqa.task import Reader, Reading, VqaTask
+from vqa_ray.workspace import Workspace
 
 DEFAULT_CHOICES = 100
 
 
 @dataclass(frozen=True)
 class ChoiceTask(VqaTask[ChoiceJob]):
+    captioned: bool = True
+    """Whether training had any captions. If not, that stream is left out."""
+
+    @classmethod
+    def fit(cls, job: ChoiceJob, examples: pa.Table, workspace: Workspace) -> Self:
+        captioned = bool(job.captions.generator or len(pc.list_flatten(examples["captions"])))
+        task = replace(super().fit(job, examples, workspace), captioned=captioned)
+        if not task.streams:
+            raise UserError("use: only captions are on, and the data gives none; name a captions.generator")
+        return task
+
+    @classmethod
+    def load(cls, job: ChoiceJob, folder: Path) -> Self:
+        return replace(super().load(job, folder), **json.loads((folder / "streams.json").read_bytes()))
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        (folder / "streams.json").write_text(json.dumps({"captioned": self.captioned}))
+
     @property
     def streams(self) -> list[str]:
         use = self.job.use
         used = {"media": use.scene, "objects": use.objects, "question": use.question, "captions": use.captions}
-        return [name for name, on in used.items() if on]
+        return [name for name, on in used.items() if on and (name != "captions" or self.captioned)]
 
     def augmented(self, examples: pa.Table, stores: Mapping[str, FeatureStore]) -> dict[str, pa.Table]:
         more = super().augmented(examples, stores)

@@ -53,7 +53,7 @@ class CnnLstm(nn.Module):
         self.head = nn.Sequential(*hidden, Dropout(settings.dropout), nn.Linear(fused, answers))
 
     def forward(self, images: Tensor, words: Indices, lengths: Indices) -> Tensor:
-        """Logits [questions, answers] from `images` [questions, width], and the questions' `words` end to end."""
+        """Log-probabilities [questions, answers] from `images` [questions, width], and their `words` end to end."""
         # Word by word, with the longest questions first, so that the LSTM never runs through padding.
         order = np.argsort(-lengths, kind="stable")
         steps, ranks = np.nonzero(np.arange(lengths.max())[:, None] < lengths[order])
@@ -70,4 +70,5 @@ class CnnLstm(nn.Module):
         """From each layer's states [questions, width] after each question's last word."""
         summary = hidden[-1] if self.settings.summary == "output" else torch.cat([*hidden, *cells], 1)
         image, question = self.image(images.float()), self.question(summary)
-        return self.head(image * question if self.settings.fusion == "product" else torch.cat([image, question], 1))
+        fused = image * question if self.settings.fusion == "product" else torch.cat([image, question], 1)
+        return self.head(fused).log_softmax(1, torch.float32)
