@@ -42,6 +42,9 @@ class CnnLstm(nn.Module):
 
         def branch(inputs: int) -> nn.Module:
             norm = nn.Identity() if settings.fusion == "concat" else BatchNorm(width)
+            if settings.fusion == "product":
+                # Around zero, a product holds nothing of either branch by itself, not even the kind of question.
+                nn.init.ones_(norm.get_parameter("bias"))
             return nn.Sequential(nn.Linear(inputs, width), activation(), norm)
 
         self.image = branch(image_width)
