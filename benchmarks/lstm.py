@@ -48,7 +48,7 @@ class Questions(Dataset):
     """Tokenises and pads at each access, as the original does."""
 
     def __init__(self, task: LstmTask, examples: pa.Table, images: np.ndarray) -> None:
-        votes = task.votes(examples)
+        votes = task.targets(examples)
         self.rows, self.answers = np.flatnonzero(votes.sum(1)), votes.argmax(1)
         self.lexicon, self.questions, self.images = task.lexicon, examples["question"].to_pylist(), images
 

@@ -21,5 +21,5 @@ train:
   epochs: 10
   batch_size: 128
   group_size: 2
-  learning_rate: 0.001
+  learning_rate: 0.0015
   weight_decay: 2

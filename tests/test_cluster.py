@@ -202,7 +202,7 @@ def test_extraction_killed_halfway_resumes_with_nothing_lost_or_doubled(toys, wo
         ("data.media=/no/such/folder", "data.media: /no/such/folder is not a folder"),
         ("data.annotations=/no/such.json", "data.annotations: /no/such.json does not exist"),
         ("data.format=msrvt", "did you mean msrvtt?"),
-        ("features.encoder=/no/encoder", "/no/encoder is not a folder"),
+        ("features.encoder=/no/encoder", "/no/encoder is not a checkpoint file"),
         ("train.epoch=3", "did you mean train.epochs?"),
     ],
 )

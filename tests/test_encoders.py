@@ -99,8 +99,8 @@ def test_a_region_is_siglips_own_pooling_of_its_cell(toys, device):
     top_right = tower(pixels).last_hidden_state[:, [2, 3, 6, 7]]
     encoder = stream(folder, size=32, grid=2, regions=True).encoder(device == "cuda", "float32")
     tokens = torch.tensor(encoder([frames.tobytes()])[0]).float()
-    assert_alike(tokens[2], torch.cat([top_right.mean(1), tower.head(top_right)], 1)[0])
-    assert_alike(tokens[0], tower(pixels).pooler_output[0].repeat(2))
+    assert_alike(tokens[2], tower.head(top_right)[0])
+    assert_alike(tokens[0], tower(pixels).pooler_output[0])
 
 
 def test_repeated_frames_and_a_period_change_no_token(toys):

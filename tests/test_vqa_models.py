@@ -35,11 +35,11 @@ def workspace(tmp_path_factory):
     return Workspace.at(tmp_path_factory.mktemp("workspace"))
 
 
-def trained(toys, workspace, name, *overrides, device="cpu"):
+def trained(toys, workspace, name, *overrides, device="cpu", report=lambda state: None):
     grounded = [f"features.encoder={toys.root / 'siglip'}"] * (name == "grounded")
     job = toys.job("vqa" if grounded else name, *grounded, *overrides)
     dataset, task, train, val = prepare(job, workspace)
-    state = fit(job, task, train, val, torch.device(device), lambda state: None)
+    state = fit(job, task, train, val, torch.device(device), report)
     return Bundle(job, task, state.average, state.shapes, pin_streams(job, workspace), dataset.media), train, val
 
 
@@ -50,7 +50,15 @@ def confidences(predictions):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", JOBS)
 def test_an_answer_is_the_same_in_a_batch_alone_and_from_the_saved_bundle(toys, workspace, tmp_path, name, device):
-    bundle, _, (examples, features) = trained(toys, workspace, name, "train.epochs=2", "precision=auto", device=device)
+    bundle, _, (examples, features) = trained(
+        toys,
+        workspace,
+        name,
+        "train.epochs=2",
+        "precision=auto",
+        device=device,
+        report=lambda state: state.save(tmp_path),
+    )
     task, model, rows = bundle.task, bundle.model, np.arange(len(examples))
     loss = task.samples(examples, features).loss
     torch.testing.assert_close(loss(model, rows), sum(loss(model, row) for row in rows[:, None]), rtol=1e-3, atol=0)

@@ -50,11 +50,11 @@ class ImageEncoder:
         with autocast(self.device, self.precision):
             summary, patches = self.backbone(normalise(frames.to(self.device), self.backbone.statistics))
         tokens = [summary[:, None]]
-        if self.settings.grid:
+        if self.regions:
+            tokens.append(self._regions(patches))
+        elif self.settings.grid:
             tokens.append(adaptive_avg_pool2d(patches, self.settings.grid).flatten(2).mT)
-        if not self.regions:
-            return torch.cat(tokens, 1).half()
-        return torch.cat([torch.cat(tokens, 1), torch.cat([tokens[0], self._regions(patches)], 1)], 2).half()
+        return torch.cat(tokens, 1).half()
 
     def _regions(self, patches: Tensor) -> Tensor:
         """Each cell's summary [frames, grid², width], as if it were a whole image: a vector that matches text."""

@@ -8,7 +8,7 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from safetensors.torch import load_file, save_model
+from safetensors.torch import load_file
 from torch import nn
 
 from vqa_ray.config import Job, Split
@@ -18,6 +18,7 @@ from vqa_ray.errors import UserError
 from vqa_ray.features.stream import Stream, Streams
 from vqa_ray.tasks import TASKS, task_class
 from vqa_ray.tasks.task import Shapes, Task
+from vqa_ray.training.state import save_tensors
 
 FORMAT_VERSION = 1
 
@@ -46,7 +47,7 @@ class Bundle:
             "encoders": encoders,
         }
         (folder / "bundle.json").write_text(json.dumps(manifest, indent=2))
-        save_model(self.model, str(folder / "weights.safetensors"))
+        save_tensors(self.model.state_dict(), folder / "weights.safetensors")
         pq.write_table(self.media, folder / "media.parquet")
         self.task.save(folder)
 

@@ -1,6 +1,7 @@
 """All that training changes, and its checkpoint."""
 
 import json
+from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,8 +48,8 @@ class State:
         tensors |= {f"average/{name}": weight for name, weight in self.average.state_dict().items()}
         for index, moments in self.optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": moment for name, moment in moments.items()}
-        save_file(tensors, folder / "state.safetensors")
-        save_file(self.best, folder / BEST)
+        save_tensors(tensors, folder / "state.safetensors")
+        save_tensors(self.best, folder / BEST)
         progress = {"format": FORMAT_VERSION} | Progress(self.shapes, self.best_epoch, self.history)._asdict()
         (folder / "progress.json").write_text(json.dumps(progress))
 
@@ -64,6 +65,11 @@ class State:
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
         self.best = load_file(folder / BEST)
         _, self.best_epoch, self.history = read_progress(folder)
+
+
+def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
+    """As copies: on a GPU an LSTM's weights share their memory, which safetensors refuses."""
+    save_file({name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}, path)
 
 
 def read_progress(folder: Path) -> Progress:

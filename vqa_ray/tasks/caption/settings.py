@@ -1,8 +1,8 @@
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
-from vqa_ray.config import ImageFeatures, Job, Section, Seed, Train, Transformer
+from vqa_ray.config import Job, Section, Seed, Train, Transformer
 
 Limit = PositiveInt | Literal["all"]
 
@@ -57,13 +57,6 @@ class CaptionJob(Job):
     vocabulary: Vocabulary = Vocabulary()
     train: CaptionTrain = CaptionTrain()
     decode: Decode = Decode()
-
-    @field_validator("features")
-    @classmethod
-    def _no_regions(cls, features: ImageFeatures) -> ImageFeatures:
-        if features.regions:
-            raise ValueError("regions are for VQA")
-        return features
 
     @property
     def training_references(self) -> int | None:

@@ -52,7 +52,6 @@ class Vocabulary:
         return csr_array((np.ones(known.sum(), np.float32), (rows[known], columns[known])), (len(examples), len(self)))
 
 
-def shares(votes: csr_array) -> tuple[Indices, csr_array]:
-    """The rows that have any `votes`, and those rows scaled to add up to one."""
-    rows = np.flatnonzero(totals := votes.sum(1))
-    return rows, csr_array(votes[rows].multiply(1 / totals[rows, None]), dtype=np.float32)
+def shares(votes: csr_array) -> csr_array:
+    """With each row scaled to add up to one."""
+    return csr_array(votes.multiply(1 / votes.sum(1)[:, None].clip(min=1)), dtype=np.float32)

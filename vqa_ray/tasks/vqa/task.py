@@ -9,6 +9,7 @@ from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from safetensors.torch import load_model, save_model
 from scipy.sparse import csr_array
@@ -20,7 +21,7 @@ from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.table import Features, ranges, take
 from vqa_ray.tasks.task import PREDICT_BATCH, Prediction, Samples, Shapes
 from vqa_ray.tasks.vqa.answers import Vocabulary, shares
-from vqa_ray.tasks.vqa.metrics import AnswerScorer
+from vqa_ray.tasks.vqa.metrics import AnswerScorer, consensus
 from vqa_ray.tasks.vqa.mirror import mirrored
 from vqa_ray.tasks.vqa.prior import QuestionPrior
 from vqa_ray.tasks.vqa.settings import VqaJob
@@ -63,8 +64,9 @@ class VqaTask(ABC, Generic[J]):
     @classmethod
     def fit(cls, job: J, examples: pa.Table, workspace: Workspace) -> Self:
         answers = Vocabulary.fit(examples, job.answers)
-        prior, (rows, targets) = QuestionPrior(len(answers)), shares(answers.votes(examples))
-        prior.fit(examples["question"].take(rows).to_pylist(), targets)
+        prior, targets = QuestionPrior(len(answers)), shares(answers.votes(examples))
+        rows = np.flatnonzero(targets.sum(1))
+        prior.fit(examples["question"].take(rows).to_pylist(), targets[rows])
         return cls(job, answers, prior)
 
     @classmethod
@@ -86,12 +88,15 @@ class VqaTask(ABC, Generic[J]):
     def completed(self, examples: pa.Table) -> pa.Table:
         return examples
 
-    def votes(self, examples: pa.Table) -> csr_array:
-        """How many people gave each candidate [examples, candidates]."""
-        return self.answers.votes(examples)
+    def targets(self, examples: pa.Table) -> csr_array:
+        """Each candidate's weight in the loss [examples, candidates]: the accuracy that it would get."""
+        votes = self.answers.votes(examples)
+        people = np.repeat(pc.list_value_length(examples["references"]).to_numpy(), np.diff(votes.indptr))
+        return csr_array((consensus(votes.data, people), votes.indices, votes.indptr), votes.shape, np.float32)
 
     def samples(self, examples: pa.Table, features: Features) -> Samples:
-        answerable, targets = shares(self.votes(examples))
+        targets = self.targets(examples)
+        targets = targets[answerable := np.flatnonzero(targets.sum(1))]
         counts = np.diff(targets.indptr).astype(np.int64)
         read, smoothing = self.reader(examples, features), self.job.model.label_smoothing
 

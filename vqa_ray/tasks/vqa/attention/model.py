@@ -4,7 +4,7 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, normalize
+from torch.nn.functional import linear
 
 from vqa_ray.config import Transformer
 from vqa_ray.tasks.layers import Dropout, Layer, Memory
@@ -54,10 +54,7 @@ class Answerer(nn.Module):
         super().__init__()
         self.grounding = grounding
         meaning = grounding.answers.shape[1] if grounding else 0
-        members = (
-            Member(settings, answers, (media[0], meaning or media[1]), question, meaning)
-            for _ in range(settings.members)
-        )
+        members = (Member(settings, answers, media, question, meaning) for _ in range(settings.members))
         self.members = cast(list[Member], nn.ModuleList(members))
 
     def forward(self, images: Tensor, questions: Tensor, packing: Packing, by_image: Rows) -> tuple[Tensor, Tensor]:
@@ -65,20 +62,17 @@ class Answerer(nn.Module):
 
         `images` are [images, tokens, width], and `questions` are packed [tokens, width].
         """
-        if self.grounding:  # With `features.regions`, a token's second half is in the text tower's space.
-            meanings, width = self.grounding.answers, self.grounding.answers.shape[1]
-            images, regions = images[..., :width], normalize(images[..., -width:].float(), dim=2)
+        matches = self.grounding.matches(images) if self.grounding else None
         logs, attentions = [], []
         for member in self.members:
             state, attention = member(images, questions, packing)
-            if self.grounding:
+            logits = member.answers(state)
+            if self.grounding and matches:
+                # Mostly the text tower's meaning, so that a rare answer behaves as its common kin do.
+                logits = logits / 2 + linear(state @ member.meanings.T, self.grounding.answers)
                 # The gates learn which questions are answered by what the whole image shows, or the place looked at.
                 whole, place = (state @ member.gates).chunk(2, 1)
-                seen = by_image.pack(by_image.spread(whole * self.grounding.summaries + place * attention) @ regions)
-                wanted = seen * self.grounding.scale + state @ member.meanings.T
-                logits = member.answers(state) / 2 + linear(wanted, meanings)
-            else:
-                logits = member.answers(state)
+                logits = logits + whole * matches.whole[by_image.owners] + place * matches.under(attention, by_image)
             logs.append(logits.log_softmax(1, torch.float32))
             attentions.append(attention)
         return torch.stack(logs).mean(0), torch.stack(attentions).mean(0)

@@ -19,6 +19,7 @@ from vqa_ray.features.inputs import Indices
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.table import Features, ranges, take
 from vqa_ray.tasks.task import Shapes
+from vqa_ray.tasks.vqa.answers import shares
 from vqa_ray.tasks.vqa.choice.counting import counting_questions
 from vqa_ray.tasks.vqa.choice.model import Chooser
 from vqa_ray.tasks.vqa.metrics import spread
@@ -73,7 +74,8 @@ class ChoiceTask(VqaTask[ChoiceJob]):
         widths = {name: text if name == "captions" else shapes[name][1] for name in self.streams}
         return Chooser(self.job.model, widths, text, len(self.answers))
 
-    def votes(self, examples: pa.Table) -> csr_array:
+    def targets(self, examples: pa.Table) -> csr_array:
+        """Each choice's share of the people who gave any."""
         votes, most = [], 0
         for row, example in enumerate(examples.select(["references", "choices"]).to_pylist()):
             given, most = Counter(map(caseless, example["references"])), max(most, len(example["choices"]))
@@ -81,7 +83,7 @@ class ChoiceTask(VqaTask[ChoiceJob]):
         if not votes:
             raise UserError("data.annotations: no question has any of its answers among its choices")
         counts, rows, columns = np.array(votes).T
-        return csr_array((counts, (rows, columns)), (len(examples), most))
+        return shares(csr_array((counts, (rows, columns)), (len(examples), most)))
 
     def candidates(self, logits: Tensor, choices: list[list[str] | None]) -> tuple[Tensor, list[list[str]]]:
         return logits, [given or [] for given in choices]
