@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from msgspec import field
+from msgspec.structs import astuple
+
 from vqa_ray.config import Split
 from vqa_ray.datasets.examples import UNBALANCED, Example, named_split, slug
 from vqa_ray.datasets.files import (
@@ -24,7 +27,7 @@ from vqa_ray.datasets.files import (
 OTHER_FILES = {"scenegraphs", "choices", "predictions"}
 
 
-class Types(Layout, frozen=True):
+class Types(Layout):
     structural: str | None = None
     semantic: str | None = None
 
@@ -35,7 +38,7 @@ class Question(Layout, rename="camel"):
     answer: Text | None = None
     is_balanced: bool = True
     entailed: tuple[Id, ...] = ()
-    types: Types = Types()
+    types: Types = field(default_factory=Types)
 
 
 def read(path: Path) -> Iterator[Example]:
@@ -55,7 +58,7 @@ def read(path: Path) -> Iterator[Example]:
                 split,
                 [] if question.answer is None else [str(question.answer)],
                 tidy(question.question),
-                (UNBALANCED,) if mixed and not question.is_balanced else _kinds(question.types),
+                (UNBALANCED,) if mixed and not question.is_balanced else _kinds(*astuple(question.types)),
                 id=number,
                 entailed=tuple(str(other) for other in question.entailed if str(other) != number),
             )
@@ -81,7 +84,6 @@ def _split(file: File) -> Split | None:
 
 
 @cache
-def _kinds(types: Types) -> tuple[str, ...]:
-    structure, semantics = types.structural, types.semantic
+def _kinds(structure: str | None, semantics: str | None) -> tuple[str, ...]:
     kinds = ["open" if structure == "query" else "binary", f"by_structure/{slug(structure)}"] if structure else []
     return (*kinds, *([f"by_semantics/{slug(semantics)}"] if semantics else []))

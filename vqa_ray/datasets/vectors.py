@@ -57,7 +57,7 @@ def _parse(file: File) -> Vectors:
 
     try:
         with file.open() as binary:
-            lines = filter(None, (line.rstrip(" \r\n") for line in TextIOWrapper(binary, "utf-8-sig", newline="\n")))
+            lines = filter(None, (line.rstrip(" \n") for line in TextIOWrapper(binary, "utf-8-sig")))
             values = np.loadtxt(numbers(lines), np.float16, comments=None, ndmin=2)
         if not np.isfinite(values).all():
             raise ValueError("some numbers are not finite in float16")

@@ -55,7 +55,7 @@ class Recurrence(torch.autograd.Function):
         return hiddens, cells
 
     @staticmethod
-    def backward(context: Any, by_hiddens: Tensor, by_cells: Tensor) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, by_hiddens: Tensor, by_cells: Tensor) -> tuple[Tensor, Tensor, None]:
         (gates, hiddens, cells, squashed, weight), sizes = context.saved_tensors, context.sizes
         enter, forget, new, output = gates.chunk(4, 1)
         counts, first = torch.tensor(sizes), sizes[0]
