@@ -14,6 +14,7 @@ from vqa_ray.training import ranks
 from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.loop import backward, fit
 from vqa_ray.training.schedule import Schedule
+from vqa_ray.training.state import State
 
 CPU = torch.device("cpu")
 # Of 13 samples the two ranks get unequal shares, and of one sample a rank gets none.
@@ -113,6 +114,14 @@ def test_a_resumed_training_ends_as_an_unbroken_one(toys, workspace, tmp_path, n
     assert resumed.history == unbroken.history
     torch.testing.assert_close(resumed.model.state_dict(), unbroken.model.state_dict(), atol=0, rtol=0)
     torch.testing.assert_close(resumed.best, unbroken.best, atol=0, rtol=0)
+
+
+def test_weights_that_share_their_memory_as_cudnns_do_are_saved(tmp_path):
+    model = torch.nn.LSTM(3, 2)
+    torch.nn.utils.vector_to_parameters(torch.arange(56.0), model.parameters())
+    State(model, {}, 0).save(tmp_path)
+    (restored := State(torch.nn.LSTM(3, 2), {}, 0)).restore(tmp_path)
+    torch.testing.assert_close(restored.model.state_dict(), model.state_dict())
 
 
 def test_training_stops_early_and_keeps_the_best_epoch(toys, workspace):
