@@ -1,6 +1,8 @@
 """One reader for each annotation format, all giving the same Arrow table."""
 
+import gc
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,6 +22,19 @@ READERS: dict[str, Callable[[Path], Iterator[Example]]] = {
 }
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Python would search millions of new rows for cycles again and again, which takes a quarter of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_collection()
 def read_examples(data: Labels) -> pa.Table:
     """The annotations, in `examples.SCHEMA`. Those given for one split all belong to it."""
     if data.format not in READERS:
