@@ -64,12 +64,7 @@ def read(path: Path) -> Iterator[Example]:
     named = without_copies(annotation_files(path, ".json"))
     if path.is_dir() and not _with_role(named, "questions"):
         named = without_copies(named + files_in(subfolders(path), ".json"))
-    # A subset's files are published apart, so the others are looked for around those that are named.
-    folder = path if path.is_dir() else path.parent
-    outside = [folder.parent, *(other for other in subfolders(folder.parent) if other.name.lower() in ROLES)]
-    around = [files_in(folders, ".json") for folders in ([folder], subfolders(folder), outside)]
-    if path.is_dir() or not any(named_split(file.name) for file in named):  # Too vague a name to match further off.
-        around.pop()
+    around = [files_in(folders, ".json") for folders in _surroundings(path, named)]
 
     def partners(file: File, role: str) -> list[File]:
         for files in named, *around:
@@ -90,6 +85,14 @@ def read(path: Path) -> Iterator[Example]:
         answers, captions = _only(partners(questions, "answers")), _only(partners(questions, "captions"))
         # A lone subset with answers is a data set to divide, whatever it is called.
         yield from _examples(questions, answers, captions, None if answers and len(chosen) == 1 else split)
+
+
+def _surroundings(path: Path, named: list[File]) -> Iterator[list[Path]]:
+    """Where else to look, nearest first: a subset's files are published apart."""
+    yield [folder := path if path.is_dir() else path.parent]
+    yield subfolders(folder)
+    if path.is_file() and any(named_split(file.name) for file in named):  # A vaguer name could match anything.
+        yield [folder.parent, *(other for other in subfolders(folder.parent) if other.name.lower() in ROLES)]
 
 
 def _role(file: File) -> str | None:
