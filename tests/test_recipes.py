@@ -58,6 +58,20 @@ def test_a_wrong_or_incomplete_job_is_named():
         load_job("vqa", DATA[:1])
 
 
+def test_a_job_takes_the_keys_of_its_architecture():
+    for name, overrides, message in (
+        ("vqa-resnet-lstm", ["model.heads=2"], "unknown key model.heads"),
+        ("vqa", ["architecture=lstn"], "did you mean lstm"),
+        (
+            "vqa-multiple-choice",
+            [f"use.{s}=false" for s in ("scene", "objects", "question", "captions")],
+            "^use: every",
+        ),
+    ):
+        with pytest.raises(UserError, match=message):
+            load_job(name, [*DATA, *overrides])
+
+
 def test_a_workspace_that_ray_would_delete_is_refused():
     with pytest.raises(UserError, match="absolute path"):
         Workspace.at("/tmp/ray/session/runtime_resources/working_dir_files/package/workspace")

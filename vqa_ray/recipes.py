@@ -90,7 +90,7 @@ def _explain(error: ValidationError, schema: type[Section]) -> str:
     problem = problems[0]
     key = ".".join(map(str, problem["loc"][:2]))
     if problem["type"] == "value_error":
-        return f"{key}: {problem['ctx']['error']}"
+        return f"{key}{key and ': '}{problem['ctx']['error']}"
     return f"{key}={problem['input']}: {problem['msg']}"
 
 

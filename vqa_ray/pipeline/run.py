@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vqa_ray.config import Job
+from vqa_ray.errors import UserError, some
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.stream import Streams, pin_streams
 from vqa_ray.pipeline.cluster import Cluster
@@ -53,6 +54,8 @@ def run_job(job: Job, workspace: Workspace, force: bool = False, cluster: Cluste
 
 
 def _read(job: Job, workspace: Workspace) -> Dataset:
+    if missing := [str(file) for file in job.files if not file.is_file()]:
+        raise UserError(f"the job names {some(missing)}, which is not a file")
     dataset = Dataset.read(job, workspace)
     return dataset.with_validation_in_training() if job.train.with_validation else dataset
 
