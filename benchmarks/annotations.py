@@ -20,6 +20,7 @@ from benchmarks.timing import seconds
 from vqa_ray.config import Labels
 from vqa_ray.datasets import read_examples
 from vqa_ray.evaluation.intervals import resampled
+from vqa_ray.features.inputs import distinct
 from vqa_ray.tasks.scoring import summarise
 from vqa_ray.tasks.vqa.metrics import AnswerScorer
 
@@ -56,7 +57,7 @@ def read_and_score(folder: Path) -> None:
     start = time.perf_counter()
     statistics = (scorer := AnswerScorer(examples, "vqa")).statistics(answers)
     print(f"{len(summarise(scorer, statistics))} scores: {time.perf_counter() - start:.1f} s")
-    files = examples["media"].combine_chunks().dictionary_encode().indices.to_numpy()
+    _, files = distinct(examples["media"])
     print(f"their intervals: {seconds(lambda: resampled(scorer, statistics, files)):.1f} s", flush=True)
 
 

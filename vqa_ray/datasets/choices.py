@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import islice
 from random import Random
 
 import pyarrow as pa
@@ -43,7 +42,7 @@ def _derive(questions: tuple[str, ...], answers: tuple[str, ...], rng: Random) -
     for opening, answer in zip(openings, answers, strict=True):
         # The paper asked people who could not see the image. Answers to questions that open alike stand in.
         chosen = dict.fromkeys([answer, *rng.choices(alike[opening], k=PLAUSIBLE), *popular])
-        for other in islice(iter(lambda: rng.choice(answers), None), DRAWS):
+        for other in (rng.choice(answers) for _ in range(DRAWS)):
             if len(chosen) == CHOICES:
                 break
             chosen[other] = None

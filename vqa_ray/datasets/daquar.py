@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS, Example, named_split
-from vqa_ray.datasets.files import annotation_files
+from vqa_ray.datasets.files import annotation_files, tidy
 from vqa_ray.errors import UserError, some
 
 IMAGE = re.compile(r"\bimage\d+\b", re.IGNORECASE)
@@ -33,7 +33,7 @@ def _holds_questions(name: Path, text: str) -> bool:
 
 def _examples(name: Path, text: str) -> Iterator[Example]:
     split, asked = named_split(name), Counter[str]()
-    lines = ((number, " ".join(line.split())) for number, line in enumerate(text.splitlines(), 1) if line.strip())
+    lines = ((number, tidy(line)) for number, line in enumerate(text.splitlines(), 1) if line.strip())
     for number, question in lines:
         images = {image.lower() for image in IMAGE.findall(question)}
         if len(images) != 1:

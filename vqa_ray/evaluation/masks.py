@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import count, pairwise
 from random import Random
 from typing import Any
 
@@ -18,7 +18,7 @@ SPACY_MODEL = "en_core_web_sm"
 
 def masked(question: str, places: Collection[int]) -> str:
     """With one mask for each word whose place is given, so that the words keep their indices."""
-    counter = iter(range(len(question)))
+    counter = count()
     return WORD.sub(lambda word: MASK if next(counter) in places else word[0], question)
 
 

@@ -16,6 +16,7 @@ from vqa_ray.errors import UserError, some
 from vqa_ray.evaluation.intervals import interval, resampled
 from vqa_ray.evaluation.prediction_files import read_predictions
 from vqa_ray.evaluation.submissions import COCO, GQA, VQA
+from vqa_ray.features.inputs import distinct
 from vqa_ray.tasks.caption.metrics import CaptionScorer
 from vqa_ray.tasks.scoring import Scorer, summarise
 from vqa_ray.tasks.vqa.metrics import AnswerScorer
@@ -41,7 +42,7 @@ def score_results(path: Path, labels: Labels) -> dict[str, Any]:
     scored = examples.take(rows)
     scorer: Scorer = AnswerScorer(scored, labels.format) if asks else CaptionScorer(scored["references"].to_pylist())
     statistics = scorer.statistics([texts[row] for row in rows])
-    files = scored["media"].combine_chunks().dictionary_encode().indices.to_numpy()
+    _, files = distinct(scored["media"])
     splits = Counter(scored["split"].to_pylist())
     in_splits = sum(split in splits for split in examples["split"].filter(labelled).to_pylist())
     return {

@@ -51,8 +51,7 @@ def evaluate_model(
     dataset = dataset.with_splits(pc.if_else(picked, "val", dataset.examples["split"]))
     dataset = dataset.without(among("media_key", bundle.media_keys("train")), "seen_in_training")
     dataset.check_losses(job.data.max_lost_share)
-    questions = _last_split(dataset)["question"].to_pylist()
-    copies = {mask: mask_questions(questions, terms[mask]) for mask in terms}
+    copies = {mask: mask_questions(_last_split(dataset)["question"].to_pylist(), terms[mask]) for mask in terms}
     with Cluster(job.device) as cluster:
         dataset, extracted = extract(dataset, bundle.streams, workspace, cluster, job.precision)
         dataset.check_losses(job.data.max_lost_share)

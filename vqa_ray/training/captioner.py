@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
-from zlib import crc32
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from vqa_ray.encoders import Tokens
 from vqa_ray.encoders.captions import SAMPLING, CaptionReader
 from vqa_ray.encoders.weights import Weights
 from vqa_ray.tasks.caption.model import Captioner
-from vqa_ray.tasks.caption.sampling import sample
+from vqa_ray.tasks.caption.sampling import own_uniforms, sample
 from vqa_ray.tasks.caption.settings import Decode
 from vqa_ray.tasks.caption.task import CaptionTask
 from vqa_ray.training.bundle import Bundle
@@ -34,10 +33,7 @@ class BundleEncoder:
     @torch.inference_mode()
     def captions(self, inputs: Sequence[bytes]) -> list[list[str]]:
         """The draws follow from the pixels and the seed, which unlike features are the same on all hardware."""
-        generators = (np.random.default_rng([self.settings.seed, crc32(pixels)]) for pixels in inputs)
-        uniforms = np.stack(
-            [rng.random((self.settings.count, self.model.max_tokens), np.float32) for rng in generators]
-        )
+        uniforms = own_uniforms(self.model, inputs, self.settings.count, self.settings.seed)
         features = torch.from_numpy(np.stack(self.encoder(inputs))).to(device_of(self.model))
-        drawn = sample(self.model, features, Decode.model_validate(SAMPLING), torch.from_numpy(uniforms))
+        drawn = sample(self.model, features, Decode.model_validate(SAMPLING), uniforms)
         return [list(map(self.task.spell, image)) for image in drawn]

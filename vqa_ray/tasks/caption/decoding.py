@@ -1,7 +1,5 @@
 """From features to captions, by the job's method."""
 
-from zlib import crc32
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -10,7 +8,7 @@ from torch import Tensor
 from vqa_ray.tasks.caption.beams import beam_search
 from vqa_ray.tasks.caption.consensus import rank
 from vqa_ray.tasks.caption.model import Captioner
-from vqa_ray.tasks.caption.sampling import sample
+from vqa_ray.tasks.caption.sampling import own_uniforms, sample
 from vqa_ray.tasks.caption.settings import Decode
 from vqa_ray.tasks.caption.vocabulary import Caption
 
@@ -29,18 +27,11 @@ def decode(model: Captioner, features: Tensor, settings: Decode, rarity: NDArray
         elif settings.method == "beam":
             captions += beam_search(model, clips, settings)
         elif settings.method == "sample":
-            captions += sample(model, clips, settings, _own_uniforms(model, clips, settings))
+            contents = (clip.tobytes() for clip in clips.cpu().numpy())
+            captions += sample(model, clips, settings, own_uniforms(model, contents, settings.n_best, settings.seed))
         else:
             captions += _consensus(model, clips, settings, rarity)
     return [clip[: settings.n_best] for clip in captions]
-
-
-def _own_uniforms(model: Captioner, clips: Tensor, settings: Decode) -> Tensor:
-    """Random numbers that differ from clip to clip, and follow from the clip and the seed alone."""
-    generators = (np.random.default_rng([settings.seed, crc32(clip.tobytes())]) for clip in clips.cpu().numpy())
-    return torch.from_numpy(
-        np.stack([rng.random((settings.n_best, model.max_tokens), np.float32) for rng in generators])
-    )
 
 
 def _consensus(model: Captioner, clips: Tensor, settings: Decode, rarity: NDArray[np.float32]) -> list[list[Caption]]:

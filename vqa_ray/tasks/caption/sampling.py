@@ -1,5 +1,9 @@
 """Sampling, of which greedy decoding is the case with one word to choose from."""
 
+from collections.abc import Iterable
+from zlib import crc32
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,6 +32,12 @@ def sample(model: Captioner, features: Tensor, settings: Decode, uniforms: Tenso
         branches, followed = (followed * vocabulary + chosen)[going].unique(return_inverse=True)
         drafts.extend(branches // vocabulary, branches % vocabulary)
     return [list(map(until_end, clip)) for clip in captions.unflatten(0, (-1, draws)).tolist()]
+
+
+def own_uniforms(model: Captioner, contents: Iterable[bytes], draws: int, seed: int) -> Tensor:
+    """Random numbers that differ from clip to clip, and follow from its content and the `seed` alone."""
+    generators = (np.random.default_rng([seed, crc32(content)]) for content in contents)
+    return torch.from_numpy(np.stack([rng.random((draws, model.max_tokens), np.float32) for rng in generators]))
 
 
 def _cumulative(top: Tensor, settings: Decode) -> Tensor:

@@ -20,6 +20,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
+from vqa_ray.datasets.files import tidy
 from vqa_ray.devices import device_of
 from vqa_ray.encoders import Tokens
 from vqa_ray.features.inputs import Indices
@@ -125,7 +126,7 @@ class CaptionTask:
         return [predictions[owner] for owner in owners]
 
     def spell(self, caption: Caption) -> str:
-        return " ".join(self.tokenizer.decode(caption).split())
+        return tidy(self.tokenizer.decode(caption))
 
     def quick(self) -> Self:
         greedy = self.job.decode.model_copy(update={"method": "greedy", "n_best": 1})

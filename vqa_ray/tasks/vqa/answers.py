@@ -11,8 +11,7 @@ import pyarrow as pa
 from scipy.sparse import csr_array
 
 from vqa_ray.errors import UserError
-from vqa_ray.features.inputs import Indices
-from vqa_ray.tasks.vqa.metrics import spread
+from vqa_ray.features.inputs import Indices, spread
 from vqa_ray.tasks.vqa.normalise import as_written, caseless
 from vqa_ray.tasks.vqa.settings import Answers
 

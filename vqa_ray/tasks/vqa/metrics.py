@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack
 
 from vqa_ray.datasets.examples import UNBALANCED
-from vqa_ray.features.inputs import Indices
+from vqa_ray.features.inputs import Indices, spread
 from vqa_ray.tasks.vqa import wups
 from vqa_ray.tasks.vqa.normalise import as_written, caseless, official, unordered
 
@@ -17,14 +17,6 @@ Floats = NDArray[np.float64]
 
 # So few people form no consensus, and matching any of them is right.
 FEW = 3
-
-
-def spread(lists: pa.ChunkedArray) -> tuple[list[str], Indices, Indices]:
-    """The distinct texts of `lists`, which of them each item is, and the row that it is in."""
-    lists = lists.combine_chunks()
-    items = lists.flatten().dictionary_encode()
-    rows = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
-    return items.dictionary.to_pylist(), items.indices.to_numpy().astype(np.int64), rows
 
 
 def consensus(matches: NDArray[np.number], people: Indices) -> Floats:

@@ -16,7 +16,7 @@ from scipy.sparse import csr_array
 from torch import Tensor, nn
 
 from vqa_ray.errors import UserError, some
-from vqa_ray.features.inputs import Indices
+from vqa_ray.features.inputs import Indices, distinct
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.table import Features, ranges, take
 from vqa_ray.tasks.task import PREDICT_BATCH, Prediction, Samples, Shapes
@@ -109,7 +109,7 @@ class VqaTask(ABC, Generic[J]):
             evenly = logs.nan_to_num(torch.nan, neginf=0).sum(1) / (logs > -torch.inf).sum(1)
             return (1 - smoothing) * total - smoothing * evenly.sum()
 
-        files = examples["media_key"].combine_chunks().dictionary_encode().indices.to_numpy()
+        _, files = distinct(examples["media_key"])
         return Samples(files[answerable], np.ones_like(answerable), loss)
 
     def candidates(self, logits: Tensor, choices: list[list[str] | None]) -> tuple[Tensor, list[list[str]]]:

@@ -10,9 +10,9 @@ from vqa_ray.tasks.layers import BatchNorm, Dropout
 
 
 class Chooser(nn.Module):
-    def __init__(self, settings: Model, stream_widths: dict[str, int], choice_width: int, answers: int) -> None:
+    def __init__(self, settings: Model, streams_width: int, choice_width: int, answers: int) -> None:
         super().__init__()
-        widths = [sum(stream_widths.values()), *(settings.width >> halvings for halvings in range(4))]
+        widths = [streams_width, *(settings.width >> halvings for halvings in range(4))]
         # Its statistics come from training batches alone. The floor is for objects that those seldom hold.
         layers: list[nn.Module] = [BatchNorm(widths[0], eps=0.01, affine=False)]
         for inputs, outputs in pairwise(widths):

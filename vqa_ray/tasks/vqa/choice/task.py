@@ -15,14 +15,13 @@ from torch import Tensor, nn
 from vqa_ray.datasets.examples import with_column
 from vqa_ray.devices import device_of
 from vqa_ray.errors import UserError
-from vqa_ray.features.inputs import Indices
+from vqa_ray.features.inputs import Indices, spread
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.table import Features, ranges, take
 from vqa_ray.tasks.task import Shapes
 from vqa_ray.tasks.vqa.answers import shares
 from vqa_ray.tasks.vqa.choice.counting import counting_questions
 from vqa_ray.tasks.vqa.choice.model import Chooser
-from vqa_ray.tasks.vqa.metrics import spread
 from vqa_ray.tasks.vqa.normalise import caseless
 from vqa_ray.tasks.vqa.settings import ChoiceJob
 from vqa_ray.tasks.vqa.task import Reader, Reading, VqaTask
@@ -71,8 +70,8 @@ class ChoiceTask(VqaTask[ChoiceJob]):
 
     def build_model(self, shapes: Shapes) -> Chooser:
         text = shapes["choices"][1]  # Where no image has a given caption, that stream has no width of its own.
-        widths = {name: text if name == "captions" else shapes[name][1] for name in self.streams}
-        return Chooser(self.job.model, widths, text, len(self.answers))
+        width = sum(text if name == "captions" else shapes[name][1] for name in self.streams)
+        return Chooser(self.job.model, width, text, len(self.answers))
 
     def targets(self, examples: pa.Table) -> csr_array:
         """Each choice's share of the people who gave any."""
