@@ -17,8 +17,8 @@ from benchmarks.timing import compare
 from vqa_ray.config import Labels
 from vqa_ray.datasets import read_examples
 from vqa_ray.tasks.caption.metrics import CaptionScorer
-from vqa_ray.tasks.caption.words import terms
 from vqa_ray.tasks.scoring import score
+from vqa_ray.tasks.words import terms
 
 Captions = list[list[str]]
 

@@ -12,8 +12,8 @@ from vqa_ray.evaluation.intervals import beats, interval, resampled
 from vqa_ray.evaluation.scores import shuffles
 from vqa_ray.tasks.caption.metrics import CaptionScorer
 from vqa_ray.tasks.caption.prior import best_constant_caption
-from vqa_ray.tasks.caption.words import terms
 from vqa_ray.tasks.scoring import score
+from vqa_ray.tasks.words import terms
 
 
 def sentences(rng, count, words=5):

@@ -28,7 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's name (caption, vqa, …) or a YAML file.")]
+JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's name (caption, vqa, tags, …) or a YAML file.")]
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="name (its champion), name@alias or name/3.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=5.")]
 Where = Annotated[
@@ -40,6 +40,11 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object; pro
 Attributes = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A term on each line, or GQA's JSON. By default, GQA's programs.")
 ]
+Within = Annotated[
+    list[str] | None,
+    typer.Option("--in", metavar="FOLDER", help="Images and videos to use in place of the model's own; one each."),
+]
+Replace = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
 
 
 @contextmanager
@@ -68,6 +73,10 @@ def _local(path: str) -> Path:
     return Path(path)
 
 
+def _locals(paths: list[str] | None) -> list[Path]:
+    return [_local(path) for path in paths or []]
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         print(f"vqa-ray {__version__}")
@@ -91,7 +100,7 @@ def demo(
     workspace: Annotated[str, typer.Option(metavar="FOLDER", help="The demo's own workspace.")] = "demo-workspace",
     as_json: AsJson = False,
 ) -> None:
-    """Run the whole chain, for both tasks, on data that it draws itself."""
+    """Run the whole chain, for each task, on data that it draws itself."""
     with reporting(as_json, display.demo) as report:
         from vqa_ray.pipeline.demo import run_demo
 
@@ -166,7 +175,7 @@ def predict(
     workspace: Where = "workspace",
     as_json: AsJson = False,
 ) -> None:
-    """Caption files, answer a question about each, or write a data set's submission file."""
+    """Caption or tag files, answer a question about each, or write a data set's submission file."""
     with reporting(as_json, display.predictions) as report:
         place, file, arguments = Workspace.at(workspace), _local(out) if out else None, arguments or []
         if split:
@@ -181,6 +190,61 @@ def predict(
         overrides = [given for given in arguments if re.match(r"[\w.]+=[^/]*$", given) and not Path(given).exists()]
         paths = [_local(given) for given in arguments if given not in overrides]
         return report(predict_files(model, paths, place, Query(question, choice), file, overrides))
+
+
+@app.command()
+def search(
+    model: Model,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="A word, or a phrase in quotes.")],
+    overrides: Overrides = None,
+    within: Within = None,
+    top: Annotated[int, typer.Option(min=1, help="How many files to list.")] = 10,
+    workspace: Where = "workspace",
+    as_json: AsJson = False,
+) -> None:
+    """Find the files that match a text."""
+    with reporting(as_json, display.found) as report:
+        if stray := next((given for given in overrides or [] if "=" not in given), None):
+            raise UserError(f"{stray} is not an override; put a query of several words in quotes")
+        from vqa_ray.pipeline.search import search as search_files
+
+        report(search_files(model, text, Workspace.at(workspace), top, _locals(within), overrides or []))
+
+
+@app.command()
+def export(
+    model: Model,
+    out: Annotated[str, typer.Option(metavar="FILE", help="A .parquet or .csv file.")],
+    overrides: Overrides = None,
+    within: Within = None,
+    force: Replace = False,
+    workspace: Where = "workspace",
+    as_json: AsJson = False,
+) -> None:
+    """Write the score of every tag for every file."""
+    with reporting(as_json, display.written) as report:
+        from vqa_ray.pipeline.search import export as export_scores
+
+        report(export_scores(model, _local(out), Workspace.at(workspace), _locals(within), overrides or [], force))
+
+
+@app.command("map")
+def draw(
+    model: Model,
+    out: Annotated[str, typer.Option(metavar="FILE", help="A .png picture, or an .html page with thumbnails.")],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as map.tags=dog,cat.")
+    ] = None,
+    within: Within = None,
+    force: Replace = False,
+    workspace: Where = "workspace",
+    as_json: AsJson = False,
+) -> None:
+    """Draw a 2-D map of files, coloured by tags."""
+    with reporting(as_json, display.written) as report:
+        from vqa_ray.pipeline.search import draw as draw_map
+
+        report(draw_map(model, _local(out), Workspace.at(workspace), _locals(within), overrides or [], force))
 
 
 @app.command()
@@ -208,7 +272,7 @@ def score(
     workspace: Annotated[str, typer.Option(hidden=True)] = "",
     as_json: AsJson = False,
 ) -> None:
-    """Score any tool's captions or answers against a data set's references."""
+    """Score any tool's captions, answers or tags against a data set's references."""
     with reporting(as_json, display.scored) as report:
         labels = parse_labels(overrides or [])
         from vqa_ray.evaluation.results import score_results

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -13,6 +13,9 @@ from pydantic import (
     PositiveInt,
     model_validator,
 )
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Split = Literal["train", "val", "test"]
 Device = Literal["auto", "cpu", "gpu"]
@@ -91,6 +94,13 @@ class SentenceFeatures(TextFeatures):
     """A text encoder whose tokens are averaged into one vector."""
 
 
+class WordVectors(TextFeatures):
+    """A word2vec or GloVe file, in which a text is the mean of its words."""
+
+    width: PositiveInt = 300
+    """Picks one of the files of a zip."""
+
+
 class ObjectFeatures(Section):
     """An object detector."""
 
@@ -133,9 +143,17 @@ class Transformer(Model):
         return self
 
 
-class Train(Section):
+class Fit(Section):
+    """What holds however a task is fitted."""
+
     workers: PositiveInt = 1
     epochs: PositiveInt = 20
+    """The most passes over the training examples."""
+    with_validation: bool = False
+    max_failures: NonNegativeInt = 2
+
+
+class Train(Fit):
     batch_size: PositiveInt = 128
     group_size: PositiveInt = 4
     shuffle: bool = True
@@ -148,20 +166,26 @@ class Train(Section):
     average_epochs: Annotated[float, Field(ge=0)] = 1.0
     monitor: Literal["score", "loss"] = "score"
     patience: PositiveInt = 5
-    with_validation: bool = False
-    max_failures: NonNegativeInt = 2
 
 
 class Job(Section):
     implementation: ClassVar[str]
     """Where its task's class is. That needs torch, so it loads on demand."""
+    scoring: ClassVar[str]
+    """Where the function from examples and their `data.format` to its `Scorer` is."""
+    output: ClassVar[str]
+    """The key, in a prediction, of what is scored."""
+    lists: ClassVar[bool] = False
+    """Whether that is a list of texts, and not one."""
     asks: ClassVar[bool] = False
     """Whether each example holds a question."""
     chooses: ClassVar[bool] = False
     """Whether each question comes with answers to choose from."""
+    uses_labels: ClassVar[bool] = False
+    """Whether the files' categories are read, where the annotations have any."""
 
     task: str
-    architecture: str = "attention"
+    architecture: str
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=200)]
     seed: Seed = 0
     device: Device = "auto"
@@ -169,13 +193,17 @@ class Job(Section):
     promote: bool = True
     data: Data
     features: ImageFeatures = ImageFeatures()
-    model: Model = Model()
-    train: Train = Train()
+    train: Fit = Fit()
 
     @property
     def streams(self) -> dict[str, Encoding]:
         """What is encoded. A text encoder reads the examples' column of its name, and any other their files."""
         return {"media": self.features}
+
+    @property
+    def own_encoders(self) -> dict[str, Encoding]:
+        """Those that its task runs itself, on texts that no example holds."""
+        return {}
 
     @property
     def files(self) -> list[Path]:
@@ -186,6 +214,18 @@ class Job(Section):
     def training_references(self) -> int | None:
         """How many of a training example's references are used, if not all."""
         return None
+
+    def unusable(self, examples: "pa.Table") -> dict[str, Any]:
+        """A mask of the `examples` that its task can neither learn from nor score, for each cause."""
+        return {}
+
+
+class GradientJob(Job):
+    """A job whose model is trained by gradient steps."""
+
+    architecture: str = "attention"
+    model: Model = Model()
+    train: Train = Train()
 
 
 def dotted(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -29,6 +29,10 @@ def scores(result: Result) -> None:
     features(result)
     if result["metrics"]:
         _metrics(result)
+    if "training" in result:
+        found = {name: value for name, value in result["training"].items() if not isinstance(value, list)}
+        _line(f"training: {', '.join(f'{name}={_short(value)}' for name, value in found.items())}")
+        _line(f"report: {result['report']}")
     if "masks" in result:
         _drops(result["masks"])
     if result.get("finished_earlier"):
@@ -58,7 +62,7 @@ def _metrics(result: Result) -> None:
 
 
 def _shown(metrics: Result) -> list[str]:
-    """VQA's 65 question types are left to `--json`."""
+    """VQA's 65 question types and COCO's 80 categories are left to `--json`."""
     return [name for name in metrics if "/" not in name or len(metrics) <= LISTED_SCORES]
 
 
@@ -85,7 +89,20 @@ def predictions(result: Result) -> None:
         for prediction in result["predictions"]:
             media, best, *_ = prediction.values()
             ranked = [f"{each['answer']} ({each['confidence']:.2f})" for each in prediction.get("answers", [])]
-            _line(f"{media}: {' | '.join(ranked or prediction.get('captions', [best]))}")
+            _line(f"{media}: {' | '.join(ranked or prediction.get('captions', [_short(best)]))}")
+    _failures(result["failures"])
+
+
+def found(result: Result) -> None:
+    _line(f"model: {result['model']}")
+    for item in result["results"]:
+        _line(f"{item['score']:.3f}  {item['path']}")
+    _failures(result["failures"])
+
+
+def written(result: Result) -> None:
+    _line(f"model: {result['model']}")
+    _line(f"wrote {result['out']}: {_counts({name: n for name, n in result.items() if isinstance(n, int)})}")
     _failures(result["failures"])
 
 
@@ -133,7 +150,7 @@ def demo(result: Result) -> None:
     for task in result["tasks"].values():
         _line("")
         scores(task["run"])
-        _table(list(task["samples"][0]), (list(sample.values()) for sample in task["samples"]))
+        _table(list(task["samples"][0]), (list(map(_short, sample.values())) for sample in task["samples"]))
     for purpose, commands in result["next"].items():
         _line("")
         _line(f"{purpose}:")
@@ -143,6 +160,10 @@ def demo(result: Result) -> None:
 
 def _examples(result: Result) -> None:
     _line(f"examples: {_counts({name: count for name, count in result['examples'].items() if count})}")
+
+
+def _short(value: object) -> str:
+    return ", ".join(value) if isinstance(value, list) else f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 def _range(interval: Sequence[float]) -> str:

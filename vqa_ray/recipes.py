@@ -37,7 +37,7 @@ def parse_job(tree: dict[str, Any], overrides: Sequence[str] = ()) -> Job:
     task = str(tree.get("task") or "")
     if task not in TASKS:
         raise UserError(f"task: {task!r} is not a task; {nearest(task, TASKS)}")
-    architecture = str(tree.get("architecture", Job.model_fields["architecture"].default))
+    architecture = str(tree.get("architecture", next(iter(TASKS[task]))))
     if architecture not in TASKS[task]:
         raise UserError(f"architecture: {task} has no {architecture}; {nearest(architecture, TASKS[task])}")
     return _checked(TASKS[task][architecture], tree)

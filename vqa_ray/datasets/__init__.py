@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqa_ray.config import Labels, Split
-from vqa_ray.datasets import coco, daquar, gqa, msrvtt, vqa
+from vqa_ray.datasets import coco, daquar, gqa, instances, msrvtt, vqa
 from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS, MAX_TEXTS, Example, table_of
 from vqa_ray.errors import UserError, nearest, some
 
@@ -20,6 +20,8 @@ READERS: dict[str, Callable[[Path], Iterator[Example]]] = {
     "vqa": vqa.read,
     "gqa": gqa.read,
 }
+LABELLERS: dict[str, Callable[[Path], dict[str, list[str]]]] = {"coco": instances.read}
+"""For the formats that keep their media's categories in other files, which are large."""
 
 
 @contextmanager
@@ -35,7 +37,7 @@ def _without_collection() -> Iterator[None]:
 
 
 @_without_collection()
-def read_examples(data: Labels) -> pa.Table:
+def read_examples(data: Labels, with_labels: bool = False) -> pa.Table:
     """The annotations, in `examples.SCHEMA`. Those given for one split all belong to it."""
     if data.format not in READERS:
         raise UserError(f"data.format: unknown format {data.format}; {nearest(data.format, READERS)}")
@@ -48,6 +50,8 @@ def read_examples(data: Labels) -> pa.Table:
         examples = [row._replace(split=split) if split else row for row in READERS[data.format](path)]
         if not examples:
             raise UserError(f"data.annotations: {path} holds no {data.format} examples")
+        if with_labels and data.format in LABELLERS and (labels := LABELLERS[data.format](path)):
+            examples = [row._replace(labels=labels.get(row.media)) for row in examples]
         rows += examples
 
     splits: dict[str, Split | None] = {}

@@ -9,7 +9,7 @@ from vqa_ray.datasets.files import File, Id, Layout, Text, annotation_files, eac
 from vqa_ray.errors import UserError
 
 # The published zip holds these beside the captions, at ten times their size.
-OTHER_TASKS = ("instances_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
+OTHER_TASKS = ("instances", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 
 
 class Image(Layout):

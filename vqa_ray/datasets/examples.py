@@ -48,6 +48,8 @@ class Example(NamedTuple):
     """Given descriptions of a question's image."""
     entailed: Sequence[str] = ()
     """The ids of the questions whose answers follow from this one's."""
+    labels: Sequence[str] | None = None
+    """The categories of what the file shows, if they are known."""
 
 
 SCHEMA = pa.schema(
@@ -62,6 +64,7 @@ SCHEMA = pa.schema(
         "choices": pa.list_(pa.string()),
         "captions": pa.list_(pa.string()),
         "entailed": pa.list_(pa.string()),
+        "labels": pa.list_(pa.string()),
     }
 )
 

@@ -14,6 +14,7 @@ from vqa_ray.config import (
     Precision,
     SentenceFeatures,
     TextFeatures,
+    WordVectors,
 )
 from vqa_ray.encoders.weights import Weights
 
@@ -31,6 +32,7 @@ ENCODERS = {
     (TextFeatures, "siglip"): "vqa_ray.encoders.phrase:PhraseEncoder",
     (SentenceFeatures, None): "vqa_ray.encoders.text:SentenceEncoder",
     (SentenceFeatures, "siglip"): "vqa_ray.encoders.phrase:PhraseEncoder",
+    (WordVectors, None): "vqa_ray.encoders.words:WordEncoder",
 }
 """By what is encoded and the family of the weights. None stands for any other family."""
 

@@ -46,6 +46,11 @@ class Weights:
         return replace(copied, source=folder)
 
     @classmethod
+    def of_table(cls, folder: Path) -> Self:
+        """Those of a folder of word vectors."""
+        return cls(str(folder), _hash(_files(folder), folder), "vqa-ray")
+
+    @classmethod
     def of_bundle(cls, saved: dict[str, Any], bundle: Path) -> Self:
         """The inverse of `copied`, from its fields."""
         source = str((bundle / saved["source"]).resolve()) if saved["source"].startswith("./") else saved["source"]

@@ -15,13 +15,13 @@ import pyarrow.parquet as pq
 
 from vqa_ray.datasets.files import text_of
 from vqa_ray.errors import UserError
-from vqa_ray.evaluation.submissions import COCO, GQA, VQA
+from vqa_ray.evaluation.submissions import CAPTIONED, GQA, VQA
 from vqa_ray.workspace import whole_file
 
 Row = dict[str, Any]
 
 OUR_COLUMNS = {"media", "content_hash", "model", "error"}
-SUBMISSIONS = [{layout.name, layout.text} for layout in (COCO, VQA, GQA)]
+SUBMISSIONS = [{layout.name, layout.text} for layout in (*CAPTIONED.values(), VQA, GQA)]
 # A spreadsheet runs a cell that starts so as a formula, unless an apostrophe comes first.
 FORMULA = r"(?='*\s*[=+\-@]|'*[\t\r])"
 
@@ -33,10 +33,14 @@ def _write_parquet(rows: Sequence[Row], file: BinaryIO) -> None:
     pq.write_table(table.cast(pa.schema(fields)), file)
 
 
+def as_text(cell: str) -> str:
+    return re.sub(f"^{FORMULA}", "'", cell)
+
+
 def _write_csv(rows: Sequence[Row], file: BinaryIO) -> None:
     writer = csv.writer(text := StringIO())
     writer.writerow(rows[0])
-    writer.writerows([re.sub(f"^{FORMULA}", "'", _cell(value)) for value in row.values()] for row in rows)
+    writer.writerows([as_text(_cell(value)) for value in row.values()] for row in rows)
     file.write(text.getvalue().encode())
 
 

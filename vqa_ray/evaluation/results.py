@@ -1,29 +1,31 @@
-"""Scores any tool's captions or answers against a data set's references."""
+"""Scores any tool's captions, answers or tags against a data set's references."""
 
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from pkgutil import resolve_name
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vqa_ray.config import Labels
+from vqa_ray.config import Job, Labels
 from vqa_ray.datasets import read_examples
 from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS
 from vqa_ray.errors import UserError, some
 from vqa_ray.evaluation.intervals import interval, resampled
 from vqa_ray.evaluation.prediction_files import read_predictions
-from vqa_ray.evaluation.submissions import COCO, GQA, VQA
+from vqa_ray.evaluation.submissions import COCO_NAME, GQA, VQA
 from vqa_ray.features.inputs import distinct
-from vqa_ray.tasks.caption.metrics import CaptionScorer
+from vqa_ray.tasks import TASKS, default_job
 from vqa_ray.tasks.scoring import Scorer, summarise
-from vqa_ray.tasks.vqa.metrics import AnswerScorer
 
 LISTS = "predictions", "annotations", "results", "result"
-CAPTION_KEYS = (COCO.name, "video_id", "media"), (COCO.text,)
-ANSWER_KEYS = (VQA.name, GQA.name), (VQA.text, GQA.text)
+MEDIA_KEYS = COCO_NAME, "video_id", "media"
+QUESTION_KEYS = VQA.name, GQA.name
 
 Finder = Callable[[str], Collection[int]]
 """The examples that a name could mean."""
@@ -33,14 +35,14 @@ def score_results(path: Path, labels: Labels) -> dict[str, Any]:
     """The scores over the examples that have a prediction, and how many others their splits hold."""
     content, examples = read_predictions(path), read_examples(labels)
     asks = not examples["question"].null_count
-    predictions = _predictions(content, path, *(ANSWER_KEYS if asks else CAPTION_KEYS))
-    texts = _by_example(predictions, examples, path, asks)
+    job, predictions = _predictions(content, path, asks)
+    texts = _by_example(predictions, examples, path, job)
     labelled = pc.list_value_length(examples["references"]).to_numpy() > 0
     if not (rows := sorted(row for row in texts if labelled[row])):
         raise UserError(f"data.annotations has no references for any prediction of {path}")
 
     scored = examples.take(rows)
-    scorer: Scorer = AnswerScorer(scored, labels.format) if asks else CaptionScorer(scored["references"].to_pylist())
+    scorer: Scorer = resolve_name(job.scoring)(scored, labels.format)
     statistics = scorer.statistics([texts[row] for row in rows])
     _, files = distinct(scored["media"])
     splits = Counter(scored["split"].to_pylist())
@@ -53,33 +55,46 @@ def score_results(path: Path, labels: Labels) -> dict[str, Any]:
     }
 
 
-def _predictions(rows: Any, path: Path, names: tuple[str, ...], texts: tuple[str, ...]) -> list[tuple[str, str]]:
-    """The name and text of each prediction, from under the first of `names` and of `texts` that it has."""
+def _predictions(rows: Any, path: Path, asks: bool) -> tuple[type[Job], list[tuple[str, Any]]]:
+    """The job whose output the `rows` hold, and the name and output of each."""
+    jobs = [job for job in map(default_job, TASKS) if job.asks == asks]
+    names = QUESTION_KEYS if asks else MEDIA_KEYS
     if isinstance(rows, dict):
         listed = next((rows[key] for key in LISTS if isinstance(rows.get(key), list)), None)
-        rows = [{names[0]: name, texts[0]: value} for name, value in rows.items()] if listed is None else listed
+        rows = [{names[0]: name, jobs[0].output: value} for name, value in rows.items()] if listed is None else listed
     if not (rows and isinstance(rows, list)):
-        raise UserError(f'{path} holds no predictions; expected [{{"{names[0]}": 7010, "{texts[0]}": "…"}}, …]')
+        raise UserError(f'{path} holds no predictions; expected [{{"{names[0]}": 7010, "{jobs[0].output}": "…"}}, …]')
+    job = next((job for job in jobs if isinstance(rows[0], dict) and job.output in rows[0]), jobs[0])
+    outputs = (job.output, GQA.text) if asks else (job.output,)
     predictions = []
     for number, row in enumerate(rows, 1):
         row = row if isinstance(row, dict) else {}
         if row.get("error"):
             continue
-        name, text = (next((row[key] for key in keys if key in row), None) for keys in (names, texts))
-        if isinstance(text, list) and len(text) == 1:
-            (text,) = text
-        if type(name) not in (str, int) or type(text) not in (str, int, float):
-            wanted = f"one {' or '.join(texts)}, and one of {', '.join(names)}"
+        name, output = (next((row[key] for key in keys if key in row), None) for keys in (names, outputs))
+        if type(name) not in (str, int) or (texts := _texts(output, job.lists)) is None:
+            wanted = f"{'a list of' if job.lists else 'one'} {' or '.join(outputs)}, and one of {', '.join(names)}"
             raise UserError(f"{path}, prediction {number}: expected {wanted}; its keys are {some(map(repr, row))}")
-        if len(text := str(text)) > MAX_TEXT_CHARACTERS:
+        if any(len(text) > MAX_TEXT_CHARACTERS for text in texts):
             raise UserError(f"{path}, prediction {number}: past the limit of {MAX_TEXT_CHARACTERS} characters")
-        predictions.append((str(name), text))
-    return predictions
+        predictions.append((str(name), texts if job.lists else texts[0]))
+    return job, predictions
 
 
-def _by_example(predictions: list[tuple[str, str]], examples: pa.Table, path: Path, asks: bool) -> dict[int, str]:
+def _texts(output: Any, lists: bool) -> list[str] | None:
+    """Those of a list if the task `lists`, and else its one text. None if `output` is no such thing."""
+    if lists and isinstance(output, str):
+        with suppress(ValueError, RecursionError):  # In CSV, a list is JSON.
+            output = json.loads(output)
+    texts = output if lists or isinstance(output, list) else [output]
+    fits = isinstance(texts, list) and (lists or len(texts) == 1)
+    return list(map(str, texts)) if fits and all(type(text) in (str, int, float) for text in texts) else None
+
+
+def _by_example(predictions: list[tuple[str, Any]], examples: pa.Table, path: Path, job: type[Job]) -> dict[int, Any]:
+    asks = job.asks
     find, media = (_questions if asks else _media)(examples), examples["media"]
-    texts: dict[int, str] = {}
+    texts: dict[int, Any] = {}
     unknown = []
     for name, text in predictions:
         if not (rows := find(name)):
@@ -87,7 +102,11 @@ def _by_example(predictions: list[tuple[str, str]], examples: pa.Table, path: Pa
         elif len(rows) > 1:
             raise UserError(f"{path}: {name} could be {some(media.take(sorted(rows)).to_pylist())}")
         elif (row := min(rows)) in texts:
-            repeated = f"answer for question {name}" if asks else f"caption for {media[row].as_py()}"
+            repeated = (
+                f"answer for question {name}"
+                if asks
+                else f"{'list of ' * job.lists}{job.output} for {media[row].as_py()}"
+            )
             raise UserError(f"{path} has more than one {repeated}")
         else:
             texts[row] = text

@@ -1,6 +1,6 @@
 """Scores a bundle on held-out examples, beside two controls."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,6 @@ from vqa_ray.features.store import stores_of
 from vqa_ray.features.table import Features, map_features
 from vqa_ray.progress import stage
 from vqa_ray.tasks.scoring import score, summarise
-from vqa_ray.tasks.task import predict_texts
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.workspace import Workspace
 
@@ -51,22 +50,22 @@ def evaluate(bundle: Bundle, dataset: Dataset, workspace: Workspace) -> dict[str
 
 
 def headline_score(bundle: Bundle, examples: pa.Table, workspace: Workspace) -> float:
-    predictions = predict_texts(bundle.task, bundle.model, examples, features_of(bundle, examples, workspace))
+    predictions = bundle.task.scored(bundle.model, examples, features_of(bundle, examples, workspace))
     return score(bundle.task.quick().scorer(examples), predictions)[bundle.task.headline]
 
 
 def score_split(bundle: Bundle, examples: pa.Table, features: Features) -> Scores:
     scorer, files = bundle.task.scorer(examples), file_numbers(examples)
-    texts = predict_texts(bundle.task, bundle.model, examples, features)
+    outputs = bundle.task.scored(bundle.model, examples, features)
 
-    def with_media_of(rows: Indices) -> list[str]:
+    def with_media_of(rows: Indices) -> Sequence[Any]:
         if not bundle.job.asks:  # With no question, another file's prediction is known already.
-            return [texts[row] for row in rows]
+            return [outputs[row] for row in rows]
         swapped = {name: table if name in ASKED else table.take(rows) for name, table in features.items()}
-        return predict_texts(bundle.task, bundle.model, examples, swapped)
+        return bundle.task.scored(bundle.model, examples, swapped)
 
     shuffled = [scorer.statistics(with_media_of(rows)) for rows in shuffles(files)]
-    statistics = scorer.statistics(texts)
+    statistics = scorer.statistics(outputs)
     controls = {
         "prior": scorer.statistics(bundle.task.guess(examples)),
         "shuffled_media": sum(shuffled[1:], shuffled[0]) / len(shuffled),

@@ -4,6 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from vqa_ray.config import Job
+from vqa_ray.tasks import TASKS, default_job
+
 
 class Submission(NamedTuple):
     name: str
@@ -12,7 +15,7 @@ class Submission(NamedTuple):
     numbered: bool
     """Whether an id of digits is written as a number."""
 
-    def row(self, example: Mapping[str, Any], text: str) -> dict[str, Any]:
+    def row(self, example: Mapping[str, Any], text: object) -> dict[str, Any]:
         name = example["id"] or example["alias"] or example["media"]
         return {
             self.name: int(name) if self.numbered and re.fullmatch(r"0|[1-9][0-9]*", name) else name,
@@ -20,10 +23,12 @@ class Submission(NamedTuple):
         }
 
 
-COCO = Submission("image_id", "caption", True)
+COCO_NAME = "image_id"
+CAPTIONED = {task: Submission(COCO_NAME, job.output, True) for task in TASKS if not (job := default_job(task)).asks}
+"""COCO's layout, for each task that learns from captions."""
 VQA = Submission("question_id", "answer", True)
 GQA = Submission("questionId", "prediction", False)
 
 
-def submission_for(data_format: str, asks: bool) -> Submission:
-    return GQA if data_format == "gqa" else VQA if asks else COCO
+def submission_for(job: Job) -> Submission:
+    return GQA if job.data.format == "gqa" else VQA if job.asks else CAPTIONED[job.task]

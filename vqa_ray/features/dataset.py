@@ -21,6 +21,8 @@ from vqa_ray.errors import UserError, some
 from vqa_ray.features.keys import file_keys
 from vqa_ray.workspace import Workspace
 
+FINGERPRINTED = "media_key", "split", "question", "references", "kinds", "choices", "captions", "entailed", "labels"
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -45,6 +47,10 @@ class Dataset:
         dataset = cls(_annotations(job, unsplit)).without(~labelled, "without_references")
         if not len(dataset.examples):
             raise UserError("data.annotations holds questions without answers; predict --split answers those")
+        for cause, unusable in job.unusable(dataset.examples).items():
+            dataset = dataset.without(pa.array(unusable), cause)
+            if not len(dataset.examples):
+                raise UserError(f"data.annotations holds only examples {cause.replace('_', ' ')}")
         dataset = dataset._located(job, workspace, carve=not len(dataset.split("val")))
         if job.training_references:
             dataset = dataset.with_first_references(job.training_references)
@@ -106,8 +112,8 @@ class Dataset:
     def _with(self, column: str, values: object) -> Self:
         return replace(self, examples=with_column(self.examples, column, values))
 
-    def without(self, unwanted: pc.Expression, cause: str) -> Self:
-        kept = self.examples.filter(~unwanted)
+    def without(self, unwanted: pc.Expression | pa.Array, cause: str) -> Self:
+        kept = self.examples.filter(pc.invert(unwanted))
         return replace(self, examples=kept, left_out=self.left_out + Counter({cause: len(self.examples) - len(kept)}))
 
     def without_media(self, failures: Mapping[str, str]) -> Self:
@@ -127,7 +133,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """Changes with any label, split or file's content, and not with where the files lie."""
         digest = hashlib.sha256()
-        for column in ("media_key", "split", "question", "references", "kinds", "choices", "captions", "entailed"):
+        for column in FINGERPRINTED:
             digest.update(msgspec.json.encode(self.examples[column].to_pylist()))
         return digest.hexdigest()[:24]
 
@@ -157,7 +163,7 @@ class Dataset:
 
 
 def _annotations(job: Job, unsplit: Split | None) -> pa.Table:
-    examples = read_examples(job.data)
+    examples = read_examples(job.data, job.uses_labels)
     if job.asks != (examples["question"].null_count == 0):
         raise UserError(f"data.format: {job.data.format} does not hold examples for the task {job.task}")
     return with_column(examples, "split", examples["split"].fill_null(unsplit)) if unsplit else examples

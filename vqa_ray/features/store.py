@@ -50,21 +50,28 @@ class FeatureStore:
 
     def locate(self) -> dict[str, Path]:
         """A file that holds each stored key, at this stream's period or at one that divides it."""
+        return {key: path for path, keys in reversed(self.listing().items()) for key in keys.to_pylist()}
+
+    def listing(self) -> dict[Path, pa.Array]:
+        """The keys of each file. Of several files that hold a key, the first has the least to read."""
         paths = [path for path in self.folder.glob("period=*/[!.]*.parquet") if not self.stream.period % _period(path)]
-        paths.sort(key=lambda path: (_period(path), path))  # The last one wins, and has the least to read.
-        return {key: path for path in paths for key in _read(path, ["key"])["key"].to_pylist()}
+        paths.sort(key=lambda path: (-_period(path), path))
+        return {path: _read(path, ["key"])["key"].combine_chunks() for path in paths}
 
     def read(self, keys: Collection[str], files: Mapping[str, Path] | None = None) -> Iterator[tuple[str, Tokens]]:
         """The features [tokens, width] of each of `keys`, once, file by file. `files` spares a call of `locate`."""
         files, wanted = files or self.locate(), set(keys)
         if missing := wanted - files.keys():
-            raise UserError(f"{len(missing)} features are missing from {self.folder}; run the command again")
+            raise self.lacking(len(missing))
         for path in sorted({files[key] for key in wanted}):
             table, stride = _read(path, SCHEMA.names), self.stream.period // _period(path)
             for key, width, data in zip(table["key"].to_pylist(), table["width"], table["float16"], strict=True):
                 if key in wanted and files[key] == path:
                     tokens = np.frombuffer(data.as_buffer(), "<f2").reshape(-1, width.as_py())
                     yield key, np.ascontiguousarray(tokens[::stride])
+
+    def lacking(self, count: int) -> UserError:
+        return UserError(f"{count} features are missing from {self.folder}; run the command again")
 
 
 def _period(path: Path) -> int:

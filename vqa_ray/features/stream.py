@@ -9,10 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from vqa_ray import media
-from vqa_ray.config import CaptionFeatures, Encoding, ImageFeatures, Job, ObjectFeatures, Precision, SentenceFeatures
+from vqa_ray.config import (
+    CaptionFeatures,
+    Encoding,
+    ImageFeatures,
+    Job,
+    ObjectFeatures,
+    Precision,
+    SentenceFeatures,
+    WordVectors,
+)
+from vqa_ray.datasets.vectors import read_vectors, write_table
 from vqa_ray.encoders import Encoder, load_encoder
 from vqa_ray.encoders.weights import Weights, pin
 from vqa_ray.errors import UserError
+from vqa_ray.features.keys import file_key
 from vqa_ray.workspace import Workspace
 
 RECIPE_VERSION = 2
@@ -71,16 +82,23 @@ Streams = dict[str, Stream]
 """By their names in `Job.streams`."""
 
 
-def pin_streams(
-    job: Job, workspace: Workspace, registered: Callable[[str], Path | None] = lambda name: None
-) -> Streams:
-    """`registered` gives the bundle of a model's name, if it is one."""
+Registered = Callable[[str], Path | None]
+"""Gives the bundle of a model's name, if it is one."""
+
+
+def pin_streams(job: Job, workspace: Workspace, registered: Registered = lambda name: None) -> Streams:
     if job.features.decoder == "decord" and not find_spec("decord"):
         raise UserError("features.decoder: decord is not installed on this platform; use pyav")
+    return {name: pin_stream(settings, workspace, registered) for name, settings in job.streams.items()}
 
-    def weights(settings: Encoding) -> Weights:
-        if isinstance(settings, CaptionFeatures):
-            return replace(pin(str(registered(settings.encoder) or settings.encoder)), reader=pin(settings.reader))
-        return pin(settings.encoder, workspace.converted)
 
-    return {name: Stream(settings, weights(settings)) for name, settings in job.streams.items()}
+def pin_stream(settings: Encoding, workspace: Workspace, registered: Registered = lambda name: None) -> Stream:
+    match settings:
+        case CaptionFeatures(encoder=generator, reader=reader):
+            return Stream(settings, replace(pin(str(registered(generator) or generator)), reader=pin(reader)))
+        case WordVectors(encoder=file, width=width):
+            cache = workspace.converted / file_key(Path(file))[:24]
+            if not ((table := cache / f"table-{width}") / "words.json").exists():
+                write_table(read_vectors(Path(file), width, cache), table)
+            return Stream(settings, Weights.of_table(table))
+    return Stream(settings, pin(settings.encoder, workspace.converted))

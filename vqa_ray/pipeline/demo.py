@@ -97,7 +97,7 @@ def _samples(job: Job, model: str, workspace: Workspace) -> list[dict[str, str]]
     predictor = Predictor(load_bundle(registry, registry.resolve(model), gpu=False))
     examples = Dataset.read(job, workspace).split("test").slice(0, SAMPLES).to_pylist()
     predictions = [predictor(read_media(Path(example["path"])), Query(example["question"])) for example in examples]
-    output = predictor.bundle.task.output
+    output = job.output
     return [
         {column: example[column] for column in job.streams}
         | {output: prediction[output], "truth": example["references"][0]}

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from math import ceil
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +13,8 @@ from torch import nn
 
 from vqa_ray.devices import local_device
 from vqa_ray.features.store import FeatureStore
-from vqa_ray.features.table import Features, FeatureTable, take
+from vqa_ray.features.stored import shard_features, stored_shards
+from vqa_ray.features.table import Features, take
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.prediction_cache import SCHEMA
 from vqa_ray.tasks.task import PREDICT_BATCH, Task, predict
@@ -34,13 +34,9 @@ class Inference:
     """The features of its texts."""
 
     def __call__(self, shard: pa.Table, gpu: bool) -> pa.Table:
-        """The prediction cache's rows for a `shard` of keys, each with the file of each store that holds it."""
-        keys, same = shard["key"].to_pylist(), np.zeros(len(shard), np.int64)
-        features = take(self.shared, same)
-        for name, store in self.media.items():
-            files = dict(zip(keys, map(Path, shard[name].to_pylist()), strict=True))
-            tokens = dict(store.read(keys, files))
-            features[name] = FeatureTable.of([tokens[key] for key in keys])
+        """The prediction cache's rows for one of `stored_shards`."""
+        keys, same = shard["media_key"].to_pylist(), np.zeros(len(shard), np.int64)
+        features = take(self.shared, same) | shard_features(shard, self.media)
         predictions = predict(self.task, self.model.to(local_device(gpu)), self.asked.take(same), features)
         return pa.table([keys, list(map(json.dumps, predictions))], schema=SCHEMA)
 
@@ -56,11 +52,7 @@ class Inference:
         yield from map_shards("prediction", shards, hardware, partial(_infer, inference=ray.put(self)))
 
     def _shards(self, keys: Collection[str], size: int) -> list[pa.Table]:
-        files = {name: store.locate() for name, store in self.media.items()}
-        # So that a shard reads few of the stores' files.
-        ordered = sorted(keys, key=lambda key: [located[key] for located in files.values()])
-        table = pa.table({"key": ordered} | {name: [str(files[name][key]) for key in ordered] for name in files})
-        return [table.take(np.arange(start, min(start + size, len(table)))) for start in range(0, len(table), size)]
+        return list(stored_shards(pa.table({"media_key": sorted(keys)}), self.media, size))
 
 
 def _infer(shard: pa.Table, gpu: bool, inference: "ray.ObjectRef") -> pa.Table:

@@ -1,21 +1,19 @@
 """Predictions for files and folders, of which only the new ones cost any work."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from vqa_ray.errors import UserError, some
 from vqa_ray.evaluation.prediction_files import Row, earlier_rows, write_predictions
 from vqa_ray.features.inputs import Inputs
 from vqa_ray.features.keys import file_keys
 from vqa_ray.features.store import stores_of
 from vqa_ray.features.table import map_features
-from vqa_ray.media.files import media_files
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.extract import encode_missing
+from vqa_ray.pipeline.files import check_some_usable, encode_files, named_files
 from vqa_ray.pipeline.infer import Inference
 from vqa_ray.pipeline.models import load_bundle, reconfigured
 from vqa_ray.pipeline.prediction_cache import PredictionCache
@@ -40,7 +38,7 @@ def predict_files(
 ) -> dict[str, Any]:
     if out:
         earlier_rows(out)
-    files = _files(paths)
+    files = named_files(paths)
     registry = Registry(workspace)
     version = registry.resolve(reference)
     # The job's device is where it was trained, which says nothing of this cluster.
@@ -74,9 +72,7 @@ def predict_files(
         "predictions": predictions,
         "failures": failures,
     }
-    if not predictions:
-        reasons = some(f"{failure['media']} ({failure['reason']})" for failure in failures)
-        raise UserError(f"no file could be used: {reasons}", **result)
+    check_some_usable(len(predictions), result)
     if out:
         earlier = write_predictions(rows, out)
         result |= {"out": str(out), "earlier_out": earlier and str(earlier)}
@@ -90,14 +86,10 @@ def _predict(
     job, stores = bundle.job, stores_of(bundle.streams, workspace)
     media = {name: store for name, store in stores.items() if store.stream.picture}
     texts = {name: store for name, store in stores.items() if name not in media}
-    encoded, errors = set[str](), dict[str, str]()
     with Cluster(job.device) as cluster:
         for name, store in texts.items():
             encode_missing(name, Inputs.of(asked, name, store.stream).sources, store, cluster, job.precision, here=True)
-        for name, store in media.items():
-            good = {key: path for key, path in paths.items() if key not in errors}
-            new, failed = encode_missing(name, good, store, cluster, job.precision, here=True)
-            encoded, errors = encoded | new, errors | failed
+        encoded, errors = encode_files(paths, media, cluster, job.precision)
 
         if keys := paths.keys() - errors.keys():
             inference = Inference(bundle.task, bundle.model, media, asked, map_features(asked, texts))
@@ -108,20 +100,4 @@ def _predict(
                 for shard in shards:
                     cache.append(shard)
                     bar.show(done := done + len(shard))
-    return encoded - errors.keys(), errors
-
-
-def _files(paths: Sequence[Path]) -> dict[str, str]:
-    """The absolute path of each file, and the name that it is reported under."""
-    if not paths:
-        raise UserError("name at least one image, video or folder")
-    files: dict[str, str] = {}
-    for path in paths:
-        if not path.exists():
-            raise UserError(f"{path} does not exist")
-        found = media_files(path) if path.is_dir() else [path]
-        if not found:
-            raise UserError(f"{path} holds no images or videos")
-        for file in found:  # A name that is not UTF-8 fits no output format as it is.
-            files.setdefault(str(file.absolute()), os.fsencode(file).decode(errors="backslashreplace"))
-    return files
+    return encoded, errors

@@ -51,7 +51,7 @@ def predict_split(
         texts = predict_texts(task, model, dataset.examples, features_of(bundle, dataset.examples, workspace))
         bar.show(len(texts))
     examples = pa.concat_tables([dataset.examples, unseen]).select(["id", "alias", "media"]).to_pylist()
-    layout = submission_for(job.data.format, job.asks)
+    layout = submission_for(job)
     rows = [layout.row(*pair) for pair in zip(examples, texts + task.guess(unseen), strict=True)]
     earlier = write_predictions(rows, out)
     written = {"predicted": len(texts), "guessed": len(unseen)}

@@ -50,7 +50,7 @@ def run_job(job: Job, workspace: Workspace, force: bool = False, cluster: Cluste
             folder.finish(result)
             result |= {"finished_earlier": False}
     champion = Registry(workspace).champion(job.name)
-    return result | {"champion": str(champion) if champion else None}
+    return result | {"champion": str(champion) if champion else None, "report": str(folder.report / "report.html")}
 
 
 def _read(job: Job, workspace: Workspace) -> Dataset:

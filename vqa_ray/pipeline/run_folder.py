@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,13 +16,19 @@ from vqa_ray.config import Job
 from vqa_ray.errors import UserError
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.keys import file_key
-from vqa_ray.features.stream import Streams
+from vqa_ray.features.stream import Streams, pin_stream
 from vqa_ray.workspace import Workspace, whole_file
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    revisions: dict[str, str]
+    """Of each encoder's weights."""
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report"
 
     @property
     def checkpoints(self) -> Path:
@@ -36,6 +42,12 @@ class RunFolder:
 
     def result(self) -> dict[str, Any] | None:
         return self._read("result.json")
+
+    def keep_report(self, files: Mapping[str, bytes]) -> Path:
+        for name, content in files.items():
+            with whole_file(self.report / name) as file:
+                file.write(content)
+        return self.report
 
     def finish(self, result: dict[str, Any]) -> None:
         self._write("result.json", result)
@@ -56,6 +68,7 @@ class RunFolder:
 @contextmanager
 def claim(job: Job, dataset: Dataset, streams: Streams, workspace: Workspace) -> Iterator[RunFolder]:
     """The folder of this job on this data, held against other drivers."""
+    streams = streams | {name: pin_stream(settings, workspace) for name, settings in job.own_encoders.items()}
     # The device is left out, so that a run can resume on other hardware.
     identity = [
         job.model_dump(mode="json", exclude={"device"}),
@@ -69,4 +82,4 @@ def claim(job: Job, dataset: Dataset, streams: Streams, workspace: Workspace) ->
     except Timeout:
         raise UserError(f"another process is running this same job ({name}); wait for it to end") from None
     with lock:
-        yield RunFolder(workspace.runs / name)
+        yield RunFolder(workspace.runs / name, {name: stream.weights.revision for name, stream in streams.items()})

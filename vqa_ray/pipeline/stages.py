@@ -1,17 +1,20 @@
 """The stages of a run: extract what is missing, train, evaluate, register."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
 
+import pyarrow as pa
 from safetensors.torch import load_file
 
 from vqa_ray import __version__
-from vqa_ray.config import Job
+from vqa_ray.config import GradientJob, Job
 from vqa_ray.devices import local_device
+from vqa_ray.evaluation.report import run_report
 from vqa_ray.evaluation.scores import evaluate
 from vqa_ray.features.dataset import Dataset
-from vqa_ray.features.store import stores_of
+from vqa_ray.features.store import FeatureStore, stores_of
 from vqa_ray.features.stream import Streams
 from vqa_ray.features.table import map_features
 from vqa_ray.pipeline.cluster import Cluster
@@ -19,9 +22,10 @@ from vqa_ray.pipeline.extract import extract
 from vqa_ray.pipeline.fit import fit_task
 from vqa_ray.pipeline.models import challenge
 from vqa_ray.pipeline.run_folder import RunFolder
+from vqa_ray.pipeline.solve import build_index, solve
 from vqa_ray.pipeline.train import train
-from vqa_ray.tasks.task import Calibrable
-from vqa_ray.tracking.runs import open_run
+from vqa_ray.tasks.task import Calibrable, Searchable, Solution, Solvable, Task, Trainable
+from vqa_ray.tracking.runs import Run, open_run
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.training.state import BEST, read_progress
 from vqa_ray.workspace import Workspace
@@ -31,26 +35,27 @@ def run_stages(
     job: Job, dataset: Dataset, streams: Streams, workspace: Workspace, cluster: Cluster, folder: RunFolder
 ) -> dict[str, Any]:
     facts = {"data.fingerprint": dataset.fingerprint}
-    facts |= {f"weights.{column}": stream.weights.revision for column, stream in streams.items()}
+    facts |= {f"weights.{name}": revision for name, revision in folder.revisions.items()}
     with open_run(workspace, job, folder.attempt(), facts) as run:
-        cluster.hardware.check_workers(job.train.workers)
+        if job.train.workers > 1 or job.device == "gpu":
+            cluster.hardware.check_workers(job.train.workers)
         dataset, extracted = extract(dataset, streams, workspace, cluster, job.precision)
         dataset.check_trainable(job)
 
         task, examples, added = fit_task(job, dataset.split("train"), streams, workspace, cluster)
-        extracted["examples"] |= added
-        stores, val = stores_of(streams, workspace), dataset.split("val")
-        checkpoint = train(job, task, dataset, examples, stores, cluster, folder.checkpoints, run.log_curves)
-        shapes, best_epoch, history = read_progress(checkpoint)
-        model = task.build_model(shapes)
-        model.load_state_dict(load_file(checkpoint / BEST))
-        training: dict[str, float] = {"epochs": len(history), "best_epoch": best_epoch}
-        if isinstance(task, Calibrable) and len(val):
-            task = task.calibrated(model.to(local_device(job.device != "cpu")), val, map_features(val, stores))
-            training["temperature"] = cast(Calibrable, task).temperature
+        stores = stores_of(streams, workspace)
+        if isinstance(task, Solvable):
+            task, model, shapes, training, left_out = solve(
+                task, examples, dataset.split("val"), stores, job.train, cluster
+            )
+        else:
+            task, model, shapes, training, left_out = _train(task, dataset, examples, stores, cluster, folder, run)
+        extracted["examples"] |= added | left_out
+        index = build_index(task, model, dataset.examples, stores, cluster) if isinstance(task, Searchable) else None
+        figure = task.draw(model, index) if index and isinstance(task, Searchable) else None
 
         with TemporaryDirectory(prefix="vqa-ray-") as saved:
-            Bundle(job, task, model, shapes, streams, dataset.media).save(Path(saved))
+            Bundle(job, task, model, shapes, streams, dataset.media, index).save(Path(saved))
             scores = evaluate(Bundle.load(Path(saved), job.device != "cpu"), dataset, workspace)
             run.log_scores(scores)
             version = run.register(Path(saved), _tags(job, task.headline, scores))
@@ -64,8 +69,31 @@ def run_stages(
             **scores,
             "promotion": challenge(job, version, dataset, workspace, cluster),
         }
-        run.log_result(result)
+        run.log_result(result, folder.keep_report(run_report(job, result, figure)))
     return result
+
+
+def _train(
+    task: Task,
+    dataset: Dataset,
+    examples: pa.Table,
+    stores: Mapping[str, FeatureStore],
+    cluster: Cluster,
+    folder: RunFolder,
+    run: Run,
+) -> Solution:
+    job, val = cast(GradientJob, task.job), dataset.split("val")
+    checkpoint = train(
+        job, cast(Trainable, task), dataset, examples, stores, cluster, folder.checkpoints, run.log_curves
+    )
+    shapes, best_epoch, history = read_progress(checkpoint)
+    model = task.build_model(shapes)
+    model.load_state_dict(load_file(checkpoint / BEST))
+    training: dict[str, float] = {"epochs": len(history), "best_epoch": best_epoch}
+    if isinstance(task, Calibrable) and len(val):
+        task = task.calibrated(model.to(local_device(job.device != "cpu")), val, map_features(val, stores))
+        training["temperature"] = cast(Calibrable, task).temperature
+    return Solution(task, model, shapes, training, {})
 
 
 def _tags(job: Job, headline: str, scores: dict[str, Any]) -> dict[str, str]:

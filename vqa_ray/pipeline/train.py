@@ -13,7 +13,7 @@ import ray.train
 from ray.train.torch import TorchTrainer
 from ray.util.queue import Empty, Queue
 
-from vqa_ray.config import Job
+from vqa_ray.config import GradientJob
 from vqa_ray.errors import UserError
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.store import FeatureStore
@@ -21,13 +21,13 @@ from vqa_ray.pipeline.cluster import Cluster, root_cause, silence
 from vqa_ray.pipeline.rendezvous import ConfinedTorchConfig
 from vqa_ray.pipeline.worker import Assignment, work
 from vqa_ray.progress import stage
-from vqa_ray.tasks.task import Task
+from vqa_ray.tasks.task import Trainable
 from vqa_ray.training.state import Epoch, read_progress
 
 
 def train(
-    job: Job,
-    task: Task,
+    job: GradientJob,
+    task: Trainable,
     dataset: Dataset,
     examples: pa.Table,
     stores: Mapping[str, FeatureStore],

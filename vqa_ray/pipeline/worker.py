@@ -16,11 +16,11 @@ import ray.train.torch
 import torch
 from ray.util.queue import Queue
 
-from vqa_ray.config import Job
+from vqa_ray.config import GradientJob
 from vqa_ray.errors import UserError
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.table import Features, map_features, take
-from vqa_ray.tasks.task import Task
+from vqa_ray.tasks.task import Trainable
 from vqa_ray.training import ranks
 from vqa_ray.training.loop import Split, fit
 from vqa_ray.training.state import State
@@ -28,8 +28,8 @@ from vqa_ray.training.state import State
 
 @dataclass(frozen=True)
 class Assignment:
-    job: Job
-    task: Task
+    job: GradientJob
+    task: Trainable
     train: pa.Table
     val: pa.Table
     stores: Mapping[str, FeatureStore]

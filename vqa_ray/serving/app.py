@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import ray
@@ -44,6 +45,9 @@ class Endpoints:
         torch.set_num_threads(threads)
         registry, gpu = Registry(workspace), bool(ray.get_gpu_ids())
         models = {task: Served(str(v), Predictor(load_bundle(registry, v, gpu))) for task, v in versions.items()}
+        for bundle in (model.predictor.bundle for model in models.values() if model.predictor.bundle.index):
+            with suppress(UserError):  # So that no request waits for the text encoders to load, or for the disk.
+                bundle.searched.nearest(bundle.query("a first query"), 1)
         self.api = build_api(models, token)
 
     def __serve_build_asgi_app__(self) -> "FastAPI":

@@ -1,7 +1,7 @@
 """What a task's metrics give. Scoring needs no torch."""
 
 from collections.abc import Sequence
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,14 @@ Statistics: TypeAlias = NDArray[np.float64] | csr_array
 class Scorer(Protocol):
     """Scores predictions for a fixed list of examples."""
 
-    def statistics(self, predictions: Sequence[str]) -> Statistics:
+    def statistics(self, predictions: Sequence[Any]) -> Statistics:
         """Figures [examples, figures] that add up over examples, which lets any subset be scored."""
 
     def scores(self, totals: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
         """Each score [...] from summed statistics [..., figures]. It is NaN if it covers no example."""
 
 
-def score(scorer: Scorer, predictions: Sequence[str]) -> dict[str, float]:
+def score(scorer: Scorer, predictions: Sequence[Any]) -> dict[str, float]:
     return summarise(scorer, scorer.statistics(predictions))
 
 

@@ -1,16 +1,18 @@
 """What training, evaluation and serving need from a task."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
+from vqa_ray.config import Job
 from vqa_ray.encoders import Tokens
+from vqa_ray.features.index import Index
 from vqa_ray.features.inputs import Indices
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.table import Features, take
@@ -37,12 +39,16 @@ class Samples:
 
 
 class Task(Protocol):
-    """A task fitted to a training split: its vocabulary, and its best guess that ignores the media."""
+    """A task fitted to a training split: its vocabulary, and its best guess that ignores the media.
 
-    output: ClassVar[str]
-    """The key of the predicted text in a `Prediction`."""
+    Each is also `Trainable` or `Solvable`.
+    """
+
     headline: ClassVar[str]
     """The score that picks checkpoints and champions."""
+
+    @property
+    def job(self) -> Job: ...
 
     @classmethod
     def fit(cls, job: Any, examples: pa.Table, workspace: Workspace) -> Self: ...
@@ -57,17 +63,73 @@ class Task(Protocol):
 
     def build_model(self, shapes: Shapes) -> nn.Module: ...
 
-    def samples(self, examples: pa.Table, features: Features) -> Samples: ...
-
     def predict_batch(self, model: Any, examples: pa.Table, features: Features) -> list[Prediction]: ...
+
+    def scored(self, model: Any, examples: pa.Table, features: Features) -> Sequence[Any]:
+        """What the `scorer` of these `examples` takes: each one's output."""
 
     def quick(self) -> Self:
         """The task as it predicts after each epoch, with a cheap method in place of a costly one."""
 
-    def guess(self, examples: pa.Table) -> list[str]:
+    def guess(self, examples: pa.Table) -> list[Any]:
         """The `prior` control: predictions made without the media."""
 
     def scorer(self, examples: pa.Table) -> Scorer: ...
+
+
+class Trainable(Task, Protocol):
+    """A task whose model is fitted by gradient steps."""
+
+    def samples(self, examples: pa.Table, features: Features) -> Samples: ...
+
+
+class Solution(NamedTuple):
+    task: Task
+    model: nn.Module
+    shapes: Shapes
+    training: dict[str, Any]
+    """What fitting found, for the result."""
+    left_out: dict[str, int]
+    """How many training examples it could not use, by cause."""
+
+
+@runtime_checkable
+class Solvable(Protocol):
+    """A task whose model follows from a summary of its examples, which is the same however they are sharded."""
+
+    def summarise(self, examples: pa.Table, features: Features) -> Any: ...
+
+    def merge(self, summary: Any, other: Any) -> Any: ...
+
+    def solve(self, summary: Any, val: pa.Table, stores: Mapping[str, FeatureStore]) -> Solution: ...
+
+
+class Figure(NamedTuple):
+    title: str
+    png: bytes
+    html: str
+    """A part of a page, which loads nothing."""
+    facts: dict[str, Any]
+
+
+@runtime_checkable
+class Searchable(Protocol):
+    """A task that gives files and texts points whose product says how well they match."""
+
+    @property
+    def terms(self) -> Sequence[str]:
+        """The texts that it learnt."""
+
+    def points(self, model: Any, features: Features) -> Tensor:
+        """float16 [files, width]"""
+
+    def query(self, model: Any, text: str) -> Tensor:
+        """The point [width] of `text`. Raises `UserError` if it has none."""
+
+    def term_scores(self, model: Any, points: Tensor) -> Tensor:
+        """[files, terms]"""
+
+    def draw(self, model: Any, index: Index) -> Figure: ...
 
 
 @runtime_checkable
@@ -101,8 +163,9 @@ def predict(task: Task, model: nn.Module, examples: pa.Table, features: Features
     return [by_row[row] for row in range(len(examples))]
 
 
-def predict_texts(task: Task, model: nn.Module, examples: pa.Table, features: Features) -> list[str]:
-    by_row = {row: prediction[task.output] for row, prediction in _predictions(task, model, examples, features)}
+def predict_texts(task: Task, model: nn.Module, examples: pa.Table, features: Features) -> list[Any]:
+    """Each prediction's output alone."""
+    by_row = {row: prediction[task.job.output] for row, prediction in _predictions(task, model, examples, features)}
     return [by_row[row] for row in range(len(examples))]
 
 

@@ -9,15 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from safetensors.torch import load_file
-from torch import nn
+from torch import Tensor, nn
 
 from vqa_ray.config import Job, Split
+from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS
 from vqa_ray.devices import local_device
 from vqa_ray.encoders.weights import Weights
 from vqa_ray.errors import UserError
+from vqa_ray.features.index import Index
 from vqa_ray.features.stream import Stream, Streams
 from vqa_ray.tasks import TASKS, task_class
-from vqa_ray.tasks.task import Shapes, Task
+from vqa_ray.tasks.task import Searchable, Shapes, Task
 from vqa_ray.training.state import save_tensors
 
 FORMAT_VERSION = 1
@@ -32,6 +34,24 @@ class Bundle:
     streams: Streams
     media: pa.Table
     """The `media_key` and `split` of each file that the job had."""
+    index: Index | None = None
+    """Of those files, if the task is `Searchable`."""
+
+    @property
+    def searchable(self) -> Searchable:
+        assert isinstance(self.task, Searchable)
+        return self.task
+
+    @property
+    def searched(self) -> Index:
+        assert self.index
+        return self.index
+
+    def query(self, text: str) -> Tensor:
+        """What to ask an index for `text`. Raises `UserError`."""
+        if len(text) > MAX_TEXT_CHARACTERS:
+            raise UserError(f"the query is past the limit of {MAX_TEXT_CHARACTERS} characters")
+        return self.searchable.query(self.model, text.encode(errors="replace").decode())
 
     def media_keys(self, split: Split | None = None) -> set[str]:
         media = self.media.filter(pc.field("split") == split) if split else self.media
@@ -50,6 +70,8 @@ class Bundle:
         save_tensors(self.model.state_dict(), folder / "weights.safetensors")
         pq.write_table(self.media, folder / "media.parquet")
         self.task.save(folder)
+        if self.index:
+            self.index.save(folder)
 
     @classmethod
     def load(cls, folder: Path, gpu: bool = False) -> Self:
@@ -63,4 +85,5 @@ class Bundle:
         model = task.build_model(manifest["shapes"])
         model.load_state_dict(load_file(folder / "weights.safetensors"))
         model.to(local_device(gpu)).eval()
-        return cls(job, task, model, manifest["shapes"], streams, pq.read_table(folder / "media.parquet"))
+        index = Index.load(folder) if isinstance(task, Searchable) else None
+        return cls(job, task, model, manifest["shapes"], streams, pq.read_table(folder / "media.parquet"), index)

@@ -11,13 +11,13 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from vqa_ray.config import Job, Precision
+from vqa_ray.config import GradientJob, Precision
 from vqa_ray.devices import autocast, device_of
 from vqa_ray.errors import UserError
 from vqa_ray.features.inputs import Indices
 from vqa_ray.features.table import Features, take
 from vqa_ray.tasks.scoring import score
-from vqa_ray.tasks.task import Samples, Task, predict_texts
+from vqa_ray.tasks.task import Samples, Trainable, predict_texts
 from vqa_ray.training import ranks
 from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.schedule import Schedule
@@ -30,8 +30,8 @@ class Split(NamedTuple):
 
 
 def fit(
-    job: Job,
-    task: Task,
+    job: GradientJob,
+    task: Trainable,
     train: Split,
     val: Split | None,
     device: torch.device,
@@ -101,7 +101,7 @@ def _share_statistics(state: State) -> None:
                 averaged.get_buffer(name).copy_(mean)
 
 
-def _merit(job: Job, task: Task, epoch: Epoch) -> tuple[float, float]:
+def _merit(job: GradientJob, task: Trainable, epoch: Epoch) -> tuple[float, float]:
     """Higher is better. The loss breaks ties between scores."""
     return epoch[f"val_{task.headline}"] if job.train.monitor == "score" else 0, -epoch["val_loss"]
 
@@ -123,7 +123,7 @@ def train_epoch(
     return sum(ranks.gather(total.item())) / int(samples.terms.sum())
 
 
-def _validator(job: Job, task: Task, val: Split) -> Callable[[nn.Module], Epoch]:
+def _validator(job: GradientJob, task: Trainable, val: Split) -> Callable[[nn.Module], Epoch]:
     """A function that scores a model on all of `val`, each rank taking its share."""
     samples, scorer = task.samples(*val), task.scorer(val.examples)
     own = ranks.share(np.arange(len(val.examples)))

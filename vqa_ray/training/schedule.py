@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from vqa_ray.config import Job
+from vqa_ray.config import GradientJob
 
 FULL_DECAY_STEPS = 1000
 # Noam's peak rises as its warm-up shortens. A small data set's epoch would raise it past what deep decoders bear.
@@ -12,7 +12,7 @@ SHORTEST_NOAM_WARMUP = 2000
 
 @dataclass(frozen=True)
 class Schedule:
-    job: Job
+    job: GradientJob
     epoch_steps: int
 
     @property

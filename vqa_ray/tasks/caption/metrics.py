@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from vqa_ray.tasks.caption.ngrams import ORDERS, ngram_counts
-from vqa_ray.tasks.caption.words import terms
+from vqa_ray.tasks.words import terms
 
 ROUGE_BETA = 1.2
 CIDER_SIGMA = 6.0
@@ -92,3 +93,7 @@ def common_subsequences(caption: list[str], references: list[list[str]]) -> list
                 unmatched = (unmatched + matched) | (unmatched - matched)
         lengths.append(len(caption) - (unmatched & everywhere).bit_count())
     return lengths
+
+
+def caption_scorer(examples: pa.Table, data_format: str) -> CaptionScorer:
+    return CaptionScorer(examples["references"].to_pylist())

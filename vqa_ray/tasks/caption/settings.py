@@ -2,7 +2,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from vqa_ray.config import Job, Section, Seed, Train, Transformer
+from vqa_ray.config import GradientJob, Section, Seed, Train, Transformer
 
 Limit = PositiveInt | Literal["all"]
 
@@ -50,8 +50,10 @@ class Decode(Section):
         return self
 
 
-class CaptionJob(Job):
+class CaptionJob(GradientJob):
     implementation: ClassVar[str] = "vqa_ray.tasks.caption.task:CaptionTask"
+    scoring: ClassVar[str] = "vqa_ray.tasks.caption.metrics:caption_scorer"
+    output: ClassVar[str] = "caption"
 
     model: CaptionSettings = CaptionSettings()
     vocabulary: Vocabulary = Vocabulary()

@@ -28,7 +28,7 @@ from vqa_ray.features.table import Features, ranges
 from vqa_ray.tasks.caption.decoding import decode
 from vqa_ray.tasks.caption.grounding import Grounding, token_meanings
 from vqa_ray.tasks.caption.loss import SmoothedCrossEntropy
-from vqa_ray.tasks.caption.metrics import CaptionScorer
+from vqa_ray.tasks.caption.metrics import CaptionScorer, caption_scorer
 from vqa_ray.tasks.caption.model import Captioner
 from vqa_ray.tasks.caption.prior import best_constant_caption
 from vqa_ray.tasks.caption.settings import CaptionJob
@@ -42,9 +42,9 @@ from vqa_ray.tasks.caption.vocabulary import (
     word_openers,
     word_rarity,
 )
-from vqa_ray.tasks.caption.words import words
 from vqa_ray.tasks.packing import Packing
-from vqa_ray.tasks.task import Prediction, Samples, Shapes
+from vqa_ray.tasks.task import Prediction, Samples, Shapes, predict_texts
+from vqa_ray.tasks.words import words
 from vqa_ray.workspace import Workspace
 
 RETRIEVABLE_CAPTIONS = 20_000
@@ -52,7 +52,6 @@ RETRIEVABLE_CAPTIONS = 20_000
 
 @dataclass(frozen=True)
 class CaptionTask:
-    output: ClassVar[str] = "caption"
     headline: ClassVar[str] = "cider"
 
     job: CaptionJob
@@ -125,6 +124,9 @@ class CaptionTask:
             )
         return [predictions[owner] for owner in owners]
 
+    def scored(self, model: nn.Module, examples: pa.Table, features: Features) -> list[str]:
+        return predict_texts(self, model, examples, features)
+
     def spell(self, caption: Caption) -> str:
         return tidy(self.tokenizer.decode(caption))
 
@@ -136,7 +138,7 @@ class CaptionTask:
         return [self.prior] * len(examples)
 
     def scorer(self, examples: pa.Table) -> CaptionScorer:
-        return CaptionScorer(examples["references"].to_pylist())
+        return caption_scorer(examples, self.job.data.format)
 
     def _whole_words(self, examples: pa.Table) -> list[str]:
         if not self.job.vocabulary.merges:

@@ -11,7 +11,7 @@ from tokenizers.trainers import BpeTrainer, WordLevelTrainer
 
 from vqa_ray.errors import UserError
 from vqa_ray.tasks.caption.settings import Vocabulary
-from vqa_ray.tasks.caption.words import words
+from vqa_ray.tasks.words import words
 
 SPECIALS = ["<unk>", "<start>", "<end>"]
 UNKNOWN, START, END = range(3)

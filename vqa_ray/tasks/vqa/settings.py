@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from vqa_ray.config import (
     CaptionFeatures,
     Encoding,
-    Job,
+    GradientJob,
     Location,
     Model,
     ObjectFeatures,
@@ -34,7 +34,9 @@ class VqaTrain(Train):
     mirror: bool = False
 
 
-class VqaJob(Job):
+class VqaJob(GradientJob):
+    scoring: ClassVar[str] = "vqa_ray.tasks.vqa.metrics:AnswerScorer"
+    output: ClassVar[str] = "answer"
     asks: ClassVar[bool] = True
 
     answers: Answers = Answers()

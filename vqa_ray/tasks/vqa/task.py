@@ -19,7 +19,7 @@ from vqa_ray.errors import UserError, some
 from vqa_ray.features.inputs import Indices, distinct
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.table import Features, ranges, take
-from vqa_ray.tasks.task import PREDICT_BATCH, Prediction, Samples, Shapes
+from vqa_ray.tasks.task import PREDICT_BATCH, Prediction, Samples, Shapes, predict_texts
 from vqa_ray.tasks.vqa.answers import Vocabulary, shares
 from vqa_ray.tasks.vqa.metrics import AnswerScorer, consensus
 from vqa_ray.tasks.vqa.mirror import mirrored
@@ -46,7 +46,6 @@ Reader = Callable[[nn.Module, Indices], Reading]
 
 @dataclass(frozen=True)
 class VqaTask(ABC, Generic[J]):
-    output: ClassVar[str] = "answer"
     headline: ClassVar[str] = "accuracy"
 
     job: J
@@ -156,6 +155,9 @@ class VqaTask(ABC, Generic[J]):
         right = torch.from_numpy(self.quick().scorer(examples).accuracy(answers))
         errors = (torch.cat(confidences, 1) - right).square().mean(1)
         return replace(self, temperature=round(float(TEMPERATURES[errors.argmin()]), 3))
+
+    def scored(self, model: nn.Module, examples: pa.Table, features: Features) -> list[str]:
+        return predict_texts(self, model, examples, features)
 
     def quick(self) -> Self:
         return replace(self, brief=True)
