@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: install spacy-model demo test test-slow lint bench bench-vqa
+.PHONY: install spacy-model browser demo test test-slow lint bench bench-vqa bench-tags
 
 install: $(VENV)/.installed
 
@@ -16,6 +16,10 @@ spacy-model: install
 	micromamba create --yes --quiet --prefix $(abspath $(VENV))/spacy-model --channel conda-forge --no-deps \
 		spacy-model-en_core_web_sm=3.8.0
 	echo $(abspath $(VENV))/spacy-model > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/spacy-model.pth"
+
+# For the tests of pages, on Debian and as root. Any chromium on the PATH does as well.
+browser:
+	command -v chromium || (apt-get update -qq && apt-get install -qq --no-install-recommends chromium)
 
 demo: install
 	$(BIN)/vqa-ray demo
@@ -45,3 +49,6 @@ bench: install
 bench-vqa: install
 	$(BIN)/python -m benchmarks.lstm "$(QUESTIONS)"
 	$(BIN)/python -m benchmarks.annotations --gqa "$(GQA)"
+
+bench-tags: install
+	$(BIN)/python -m benchmarks.tags

@@ -5,10 +5,7 @@ import json
 import resource
 import sys
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle, islice
-from multiprocessing import get_context
 from pathlib import Path
 from random import Random
 from subprocess import DEVNULL, run
@@ -16,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.timing import seconds
+from benchmarks.timing import alone, seconds
 from vqa_ray.config import Labels
 from vqa_ray.datasets import read_examples
 from vqa_ray.evaluation.intervals import resampled
@@ -69,12 +66,6 @@ def generate_gqa(path: Path, real: Path) -> None:
         e | {"question": f"{e['question'][:-1]} {rng.choice(words)}?"} for e in islice(cycle(entries), GQA_QUESTIONS)
     )
     path.write_text(json.dumps(dict(enumerate(copies))))
-
-
-def alone(work: Callable[..., None], *arguments: Path) -> None:
-    """In a new process, so that the peak of memory is its own."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        pool.submit(work, *arguments).result()
 
 
 def command(name: str, *arguments: object) -> None:

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from statistics import median
 
 Work = Callable[[], object]
@@ -11,6 +13,12 @@ def seconds(work: Work) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def alone(work: Callable[..., None], *arguments: object) -> None:
+    """In a new process, so that the peak of memory is its own."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        pool.submit(work, *arguments).result()
 
 
 def compare(name: str, unit: str, amount: int, ours: Work, peers: Mapping[str, Work], rounds: int) -> None:

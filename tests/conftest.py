@@ -49,3 +49,15 @@ def workspace(tmp_path):
     from vqa_ray.workspace import Workspace
 
     return Workspace.at(tmp_path / "workspace")
+
+
+@pytest.fixture
+def page():
+    """A tab of a headless browser, in which no host's name resolves."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH; see make browser")
+    from playwright.sync_api import sync_playwright
+
+    options = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=options) as browser:
+        yield browser.new_page()

@@ -1,4 +1,4 @@
-"""Drawn scenes and their questions, saved in the layouts of VQA and GQA."""
+"""Drawn scenes and their questions, saved in the layouts of VQA, GQA and COCO."""
 
 import json
 import shutil
@@ -73,3 +73,23 @@ def write_gqa(drawn, folder):
         split = subset.removesuffix("2015").replace("test", "testdev")
         (folder / f"{split}_balanced_questions.json").write_text(json.dumps(questions))
         (folder / f"{split}_all_questions.json").write_text("never read")
+
+
+def write_coco(drawn, folder):
+    """Captions and instances of the drawn images, whose categories are such as `red circle`."""
+    things = defaultdict(list)
+    for example in daquar.read(drawn):
+        if example.question.startswith("what colour"):
+            things[example.media].append(f"{example.references[0]} {example.question.split()[4]}")
+    images = [{"id": number, "file_name": f"{name}.jpg"} for number, name in enumerate(things)]
+    names = [f"{colour} {shape}" for colour in COLOURS for shape in SHAPES]
+    captions, instances = [], []
+    for number, (left, right) in enumerate(things.values()):
+        texts = f"A {left} beside a {right}.", f"There is a {right} and a {left}"
+        captions += [{"image_id": number, "caption": text} for text in texts]
+        instances += [{"image_id": number, "category_id": names.index(name)} for name in (left, right)]
+    categories = [{"id": number, "name": name} for number, name in enumerate(names)]
+    folder.mkdir()
+    (folder / "captions_val.json").write_text(json.dumps({"images": images, "annotations": captions}))
+    listed = {"images": images, "annotations": instances, "categories": categories}
+    (folder / "instances_val.json").write_text(json.dumps(listed))

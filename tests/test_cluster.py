@@ -15,11 +15,12 @@ import pytest
 import requests
 
 from tests.commands import background, cli, command, free_port, kill, listeners, listening, wait_for
-from tests.toys import prepare
+from tests.toys import prepare, without_ray
 from vqa_ray.datasets.shapes import draw_images
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.store import stores_of
 from vqa_ray.features.stream import pin_streams
+from vqa_ray.pipeline.run import run_job
 from vqa_ray.tracking.client import connect, tracking_uri
 from vqa_ray.workspace import Workspace
 
@@ -28,7 +29,7 @@ QUESTION = "what colour is the circle ?"
 
 @pytest.fixture(scope="module")
 def trained(toys, tmp_path_factory):
-    """A workspace with both tasks' champions. One clip is damaged, and the encoders' folders are gone."""
+    """A workspace with each task's champion. One clip is damaged, and the encoders' folders are gone."""
     root = tmp_path_factory.mktemp("trained")
     own, workspace = type(toys)(shutil.copytree(toys.root, root / "toys")), Workspace.at(root / "workspace")
     (own.root / "caption" / "videos" / "video1.mp4").write_bytes(b"not a video")
@@ -36,6 +37,7 @@ def trained(toys, tmp_path_factory):
     arguments = {
         "caption": ["run", "caption", *own.overrides("caption"), *grounded, "train.epochs=20", "train.patience=20"],
         "vqa": ["run", "vqa", *own.overrides("vqa"), "train.workers=2"],
+        "tags": ["run", "tags", *own.overrides("tags"), grounded[0], "train.workers=2", "device=cpu"],
     }
     runs = {task: cli(workspace, *arguments[task]) for task in arguments}
     runs["again"] = cli(workspace, *arguments["caption"])
@@ -63,6 +65,16 @@ def test_a_finished_run_starts_no_ray(trained):
     assert log == ""
 
 
+def test_a_fit_over_shards_on_ray_matches_a_whole_one(trained, toys, workspace):
+    sharded, log = trained[1]["tags"]
+    assert "summarise" in log
+    with without_ray() as cluster:
+        whole = run_job(toys.job("tags", f"features.encoder={toys.root / 'siglip'}"), workspace, cluster=cluster)
+    correlations = pytest.approx(whole["training"]["correlations"], abs=1e-4)  # Batches round features differently.
+    assert sharded["training"] == whole["training"] | {"correlations": correlations}
+    assert sharded["metrics"] == whole["metrics"]
+
+
 def test_mlflow_holds_parameters_curves_and_scores(trained):
     workspace, runs = trained
     result, client = runs["vqa"][0], connect(workspace)
@@ -76,7 +88,7 @@ def test_mlflow_holds_parameters_curves_and_scores(trained):
     assert max(point.value for point in curve) == pytest.approx(result["metrics"]["val"]["accuracy"])
     listed = cli(workspace, "models")[0]["models"]
     assert [(entry["model"], entry["aliases"]) for entry in listed] == [
-        (f"{t}/1", ["champion"]) for t in ("caption", "vqa")
+        (f"{t}/1", ["champion"]) for t in ("caption", "tags", "vqa")
     ]
 
 
@@ -147,6 +159,8 @@ def test_serve_predict_and_pyfunc_agree(trained, toys, tmp_path):
     assert [prediction["answer"] for prediction in loaded] == answers
     mlflow.set_tracking_uri(None)
 
+    (tagged,) = cli(workspace, "predict", "tags", images[0])[0]["predictions"]
+    searched = cli(workspace, "search", "tags", "a red circle")[0]["results"]
     port = free_port()
     with background(command(workspace, "serve", "--port", port, "--json"), stdout=subprocess.PIPE) as server:
         url = json.loads(server.stdout.readline())["url"]
@@ -156,13 +170,18 @@ def test_serve_predict_and_pyfunc_agree(trained, toys, tmp_path):
             return requests.post(f"{url}/{task}", fields, files={"file": file.read_bytes()}, timeout=60)
 
         assert requests.get(f"{url}/healthz", timeout=60).json() == {"status": "ok"}
-        assert requests.get(f"{url}/models", timeout=60).json() == {"models": {"caption": "caption/1", "vqa": "vqa/1"}}
+        assert requests.get(f"{url}/models", timeout=60).json() == {
+            "models": {t: f"{t}/1" for t in ("caption", "vqa", "tags")}
+        }
         assert post("caption", junk).status_code == 422
         assert post("vqa", images[0], question=" ").status_code == 422
         for clip, caption in zip(clips, captions, strict=True):
             assert post("caption", clip).json() == {"caption": caption, "model": "caption/1"}
         for image, expected in zip(images, loaded, strict=True):
             assert post("vqa", image, question=QUESTION).json() == expected | {"model": "vqa/1"}
+        assert {"media": str(images[0])} | post("tags", images[0]).json() == tagged | {"model": "tags/1"}
+        found = requests.get(f"{url}/search", {"q": "a red circle"}, timeout=60).json()["results"]
+        assert found == [{"media": item["media"], "score": item["score"]} for item in searched]
         assert listeners(server) == {"127.0.0.1"}
         server.send_signal(signal.SIGTERM)
         assert server.wait(60) == 0

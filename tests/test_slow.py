@@ -22,6 +22,7 @@ def test_the_demo_beats_its_controls(workspace):
         run = result["tasks"][task]["run"]
         assert run["beats_controls"]
         assert all(run["metrics"]["test"][headline] > 2 * control[headline] for control in run["controls"].values())
+    assert result["tasks"]["tags"]["run"]["beats_controls"]
 
 
 def test_an_interrupted_run_resumes_and_ends_as_an_unbroken_one(toys, workspace):

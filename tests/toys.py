@@ -11,7 +11,7 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from tests.layouts import write_abstract_scenes, write_gqa
+from tests.layouts import write_abstract_scenes, write_coco, write_gqa
 from vqa_ray.datasets.shapes import COLOURS, SHAPES, SIDES, draw_clips, draw_images
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.store import stores_of
@@ -24,8 +24,9 @@ from vqa_ray.recipes import load_job
 from vqa_ray.training.loop import Split
 
 TINY = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+FEATURES = "features.size=32", "features.grid=2", "data.val_share=0.25", "precision=float32"
 SETTINGS = [
-    *("features.size=32", "features.grid=2", "data.val_share=0.25", "precision=float32"),
+    *FEATURES,
     *("model.width=32", "model.dropout=0"),
     *(
         "train.weight_decay=0.2",
@@ -48,6 +49,7 @@ class Toys:
         draw_images(root / "vqa", 96)
         write_abstract_scenes(root / "vqa", root / "scenes")
         write_gqa(root / "vqa", root / "gqa")
+        write_coco(root / "vqa", root / "coco")
         torch.manual_seed(0)
         config = transformers.ViTConfig(image_size=32, patch_size=8, **TINY)
         transformers.ViTModel(config, add_pooling_layer=False).save_pretrained(root / "vit")
@@ -69,11 +71,14 @@ class Toys:
 
     def data(self, name, folder=None):
         folder = folder or self.root / name
-        formats = {"caption": "msrvtt", "vqa": "daquar", "scenes": "vqa", "gqa": "gqa"}
-        media = self.root / "vqa" if name == "gqa" else folder
+        formats = {"caption": "msrvtt", "vqa": "daquar", "scenes": "vqa", "gqa": "gqa", "coco": "coco"}
+        media = self.root / "vqa" if name in ("gqa", "coco") else folder
         return [f"data.format={formats[name]}", f"data.annotations={folder}", f"data.media={media}"]
 
     def overrides(self, task, data=None):
+        if task.startswith("tags"):
+            encoders = f"features.encoder={self.root / 'vit'}", f"words.encoder={self.root / 'bert'}"
+            return [*FEATURES, *encoders, *self.data("coco", data), "features.frames=1"]
         question = f"question.encoder={self.root / 'bert'}"
         lstm = [*self.data("vqa", data), "model.lstm_width=16", "words.width=8"]
         objects = [f"objects.encoder={self.root / 'detr'}", "objects.size=64", "objects.threshold=0.3"]

@@ -1,4 +1,4 @@
-"""The whole chain, for both tasks, on drawn data."""
+"""The whole chain, for each task, on drawn data."""
 
 import shlex
 from collections.abc import Callable
@@ -21,9 +21,8 @@ from vqa_ray.training.predictor import Predictor, Query
 from vqa_ray.workspace import Workspace, program
 
 SAMPLES = 5
+ENCODER = ["features.encoder=facebook/dinov2-small", "features.size=112"]
 SMALL = [
-    "features.encoder=facebook/dinov2-small",
-    "features.size=112",
     "model.width=128",
     "model.feed_forward=256",
     "model.dropout=0",
@@ -31,37 +30,38 @@ SMALL = [
     "train.batch_size=32",
     "train.epochs=12",
     "train.learning_rate=0.002",
+    "train.weight_decay=0.2",
 ]
 
 
 def run_demo(workspace: Workspace) -> dict[str, Any]:
     clips = _drawn(workspace.root / "data" / "clips", draw_clips, 240)
     images = _drawn(workspace.root / "data" / "images", draw_images, 360)
+    captioned = [
+        "data.format=msrvtt",
+        f"data.annotations={clips}",
+        f"data.media={clips}",
+        "features.frames=3",
+        "features.grid=2",
+    ]
     settings = {
-        "caption": [
-            "data.format=msrvtt",
-            f"data.annotations={clips}",
-            f"data.media={clips}",
-            "features.frames=3",
-            "features.grid=2",
-            "train.weight_decay=0.2",
-            "decode.method=greedy",
-        ],
+        "caption": [*captioned, *SMALL, "decode.method=greedy"],
         "vqa": [
+            *SMALL,
             "data.format=daquar",
             f"data.annotations={images}",
             f"data.media={images}",
             "features.grid=3",
             "model.members=1",
-            "train.weight_decay=0.2",
         ],
+        "tags": captioned,
     }
     tasks: dict[str, dict[str, Any]] = {}
     with Cluster("auto") as cluster:
         for task, overrides in settings.items():
             # A shared registry may hold real champions under the tasks' own names.
             name = task if local_database(workspace) else f"demo-{task}"
-            job = load_job(task, [*SMALL, *overrides, f"name={name}"])
+            job = load_job(task, [*ENCODER, *overrides, f"name={name}"])
             say(f"{task}:")
             result = run_job(job, workspace, cluster=cluster)
             tasks[task] = {"run": result, "samples": _samples(job, result["model"], workspace)}
@@ -71,10 +71,11 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
     return {
         "tasks": tasks,
         "next": {
-            "Serve both models": [workspace.command("serve", *(task["run"]["model"] for task in tasks.values()))],
+            "Serve the models": [workspace.command("serve", *(task["run"]["model"] for task in tasks.values()))],
             "Then, from another terminal": [
                 shlex.join(["curl", "-F", f"file=@{clip}", "http://127.0.0.1:8000/caption"]),
                 shlex.join(["curl", "-F", f"file=@{image}", "-F", question, "http://127.0.0.1:8000/vqa"]),
+                shlex.join(["curl", "http://127.0.0.1:8000/search?q=red+circle"]),
             ],
             "Open MLflow": [shlex.join([program("mlflow"), "ui", "--backend-store-uri", tracking_uri(workspace)])],
         },
@@ -91,7 +92,7 @@ def _drawn(folder: Path, draw: Callable[[Path, int], None], count: int) -> Path:
     return folder
 
 
-def _samples(job: Job, model: str, workspace: Workspace) -> list[dict[str, str]]:
+def _samples(job: Job, model: str, workspace: Workspace) -> list[dict[str, Any]]:
     """Predictions for the first few test examples, from their raw files."""
     registry = Registry(workspace)
     predictor = Predictor(load_bundle(registry, registry.resolve(model), gpu=False))

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 COLOURS = "#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#bcbd22", "#17becf", "#111111"
 GREY = "#c9c9c9"
-NEAREST = 10
+NEAREST = 25
 """A file takes the colour of a tag that is among its nearest so many."""
 
 

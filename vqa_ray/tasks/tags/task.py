@@ -16,7 +16,7 @@ from vqa_ray.encoders import Tokens
 from vqa_ray.errors import UserError
 from vqa_ray.features.index import Index
 from vqa_ray.features.store import FeatureStore
-from vqa_ray.features.stored import shard_features, stored_shards
+from vqa_ray.features.stored import sampled, shard_features, stored_shards
 from vqa_ray.features.table import Features, take
 from vqa_ray.tasks.phrases import places_in_frame
 from vqa_ray.tasks.tags.content import content_words
@@ -26,7 +26,7 @@ from vqa_ray.tasks.tags.selection import Solver, choose
 from vqa_ray.tasks.tags.settings import TagsJob
 from vqa_ray.tasks.tags.space import Choice, Projection, Space
 from vqa_ray.tasks.tags.texts import TextEncoders, directions, encode
-from vqa_ray.tasks.tags.views import Views, sample
+from vqa_ray.tasks.tags.views import Views
 from vqa_ray.tasks.tags.vocabulary import Vocabulary
 from vqa_ray.tasks.task import PREDICT_BATCH, Figure, Prediction, Shapes, Solution
 from vqa_ray.tasks.words import words
@@ -73,7 +73,7 @@ class TagsTask:
         assert self.views
         items, moments = summary
         solver = Solver(self.job.space, self.vocabulary, moments, self.views.columns(len(moments.mean)))
-        shards = stored_shards(val.take(sample(val, VALIDATION_ITEMS)), stores, PREDICT_BATCH) if len(val) else ()
+        shards = stored_shards(sampled(val, VALIDATION_ITEMS), stores, PREDICT_BATCH)
         batches = [
             (self._pooled(shard_features(shard, stores)), (self.vocabulary.counts(shard["references"]) > 0).toarray())
             for shard in shards

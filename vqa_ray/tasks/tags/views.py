@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqa_ray.errors import UserError
-from vqa_ray.features.inputs import Indices
+from vqa_ray.features.stored import sampled
 from vqa_ray.tasks.tags.moments import Floats, Moments
 from vqa_ray.tasks.tags.settings import TagsJob
 from vqa_ray.tasks.tags.vocabulary import Vocabulary
@@ -38,7 +38,7 @@ class Views:
             return cls(words[:0], labels)
         from sklearn.cluster import KMeans
 
-        weights = vocabulary.weights(examples["references"].take(sample(examples, CLUSTERED_ITEMS)), job.tags)
+        weights = vocabulary.weights(sampled(examples, CLUSTERED_ITEMS)["references"], job.tags)
         means = np.unique(weights[weights.sum(1) > 0] @ words, axis=0)
         if len(means) <= job.space.clusters:
             return cls(means, labels)
@@ -82,13 +82,6 @@ def memberships(labels: pa.ChunkedArray, names: list[str]) -> np.ndarray:
     held = np.zeros((len(lists), len(names)), bool)
     held[pc.list_parent_indices(lists).to_numpy()[places >= 0], places[places >= 0]] = True
     return held
-
-
-def sample(items: pa.Table, most: int) -> Indices:
-    """The rows with the lowest content hashes, which is a random sample that no order of the rows changes."""
-    return (
-        pc.select_k_unstable(items, most, [("media_key", "ascending"), ("media", "ascending")]).to_numpy().astype(int)
-    )
 
 
 def _label_shares(labels: pa.ChunkedArray) -> dict[str, float]:
