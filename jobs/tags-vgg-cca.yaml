@@ -8,7 +8,7 @@ features:
 tags:
   per_item: 2
   weighted: false
-  min_count: 1
+  size: 100000
 space:
   pca: 500
   ridge: 0

@@ -48,7 +48,7 @@ def test_an_items_tags_are_its_most_frequent_words_with_ties_in_alphabetical_ord
     monkeypatch.setattr(counts, "ITEMS_AT_ONCE", 7)
     rng, pool = np.random.default_rng(seed), ["Zebra", "zebra,", "ant", "bee-ant", "the", "cow", "dog", "elk", "!"]
     items = [[" ".join(rng.choice(pool, rng.integers(4))) for _ in range(rng.integers(1, 4))] for _ in range(40)]
-    references, settings = pa.chunked_array([items[:25], items[25:]]), Tags(per_item=2, min_count=1)
+    references, settings = pa.chunked_array([items[:25], items[25:]]), Tags(per_item=2)
     vocabulary = Vocabulary.fit(references, settings, lambda tags: np.ones((len(tags), 2), np.float16))
     bags = [Counter(content_words(" ".join(captions))) for captions in items]
     for bag, weights in zip(bags, vocabulary.weights(references, settings).toarray(), strict=True):
@@ -63,7 +63,7 @@ def test_the_vocabulary_drops_rare_unwanted_and_vectorless_words():
     references = pa.chunked_array([[["cat dog photo odd"], ["cat dog photo"], ["cat elk"], ["elk cat"]]])
 
     def fit(**settings):
-        return Vocabulary.fit(references, Tags(**settings), lambda tags: np.array([[tag != "dog"] for tag in tags]))
+        return Vocabulary.fit(references, Tags(**{"min_count": 2} | settings), lambda tags: np.array([[tag != "dog"] for tag in tags]))
 
     assert fit(stop_words="Photo").tags == ["cat", "elk"]
     assert fit(size=1).tags == fit().commonest(1) == ["cat"]

@@ -30,8 +30,8 @@ ThirdView = Literal["none", "clusters", "labels"]
 class Tags(Section):
     per_item: PositiveInt | Literal["all"] = "all"
     weighted: bool = True
-    size: Annotated[int, Field(ge=1, le=100_000)] = 5000
-    min_count: PositiveInt = 2
+    size: Annotated[int, Field(ge=1, le=100_000)] = 3000
+    min_count: PositiveInt = 1
     stop_words: Texts = ()
 
 
