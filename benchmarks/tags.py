@@ -122,6 +122,14 @@ def peaks() -> Iterator[dict[str, float]]:
     watcher.join()
 
 
+def encode_tags(folder: Path, job: TagsJob) -> None:
+    """Beforehand, as the text tower's memory would hide the fit's."""
+    with Cluster("cpu") as cluster:
+        fit_task(
+            job, examples_in(folder)[:20_000], pin_streams(job, Workspace.at(folder)), Workspace.at(folder), cluster
+        )
+
+
 def memory(folder: Path, job: TagsJob) -> None:
     with peaks() as found, Cluster("cpu") as cluster:
         examples = examples_in(folder)
@@ -169,10 +177,9 @@ def main() -> None:
             beside_scikit_learn(Path(name), items, width, options.rounds)
     for items in (50_000, 500_000) if "memory" in options.parts else ():
         with TemporaryDirectory() as name:
-            job = job_in(
-                folder := Path(name), "tags", f"words.vectors={folder / 'vectors.txt'}", "words.grounded=false"
-            )
+            job = job_in(folder := Path(name), "tags")
             alone(generate, folder, job, items, 768)
+            alone(encode_tags, folder, job)
             alone(memory, folder, job)
     if "search" in options.parts:
         with TemporaryDirectory() as name:

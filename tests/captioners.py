@@ -34,7 +34,7 @@ def captioner(toys, kind, device, seed=0, steps=0):
     task = CaptionTask.fit(toys.job("caption", "model.max_tokens=24", *KINDS[kind]), examples, None)
     if kind == "grounded":
         phrases = {text: rng.normal(size=(1, SHAPE[1])).astype(np.float16) for text in task.phrases(examples)}
-        task = task.grounded(examples, phrases, features.tokens.view(-1, *SHAPE))
+        task = task.grounded(examples, phrases, lambda: features.tokens.view(-1, *SHAPE))
     model = task.build_model({"media": SHAPE}).to(device)
     samples, optimizer = task.samples(examples, {"media": features}), torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(steps):

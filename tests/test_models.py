@@ -90,14 +90,14 @@ def test_grounding_finds_a_clips_words_and_captions_and_is_saved_whole(toys, tmp
     phrases = {text: sum(map(meanings.get, text.split())).astype(np.float16) for text in task.phrases(examples)}
     # Two frames, each a summary and then a token that misleads.
     clips = torch.tensor(np.array([[meanings[name][0], 9 * meanings["a"][0]] * 2 for name in names])).half()
-    task.grounded(examples, phrases, clips).save(tmp_path)
+    task.grounded(examples, phrases, lambda: clips).save(tmp_path)
     grounding = CaptionTask.load(job, tmp_path).grounding
 
     assert [task.tokenizer.id_to_token(word) for word in grounding.word_matches(clips).argmax(1)] == names
     for name, votes in zip(names, grounding.nearest_captions(clips), strict=True):
         assert {task.tokenizer.decode(caption) for caption, _ in votes[:2]} == {f"a {name}", f"the {name}"}
         assert sum(weight for _, weight in votes) == pytest.approx(1)
-    torch.testing.assert_close(grounding.stored(), task.grounded(examples, phrases, clips).grounding.stored())
+    torch.testing.assert_close(grounding.stored(), task.grounded(examples, phrases, lambda: clips).grounding.stored())
 
 
 @pytest.mark.parametrize("device", DEVICES)

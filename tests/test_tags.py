@@ -32,7 +32,9 @@ VECTORS = {"</s>": [0, 1], "Bush": [9, 9], "bush": [1, 2], "Paris": [3, 4], "New
 @pytest.mark.parametrize(
     ("caption", "expected"),
     [
-        ("The man's two DOGS don't sit next to a T-shirt.", "man dogs sit shirt"),
+        ("The man's two DOGS don't sit next to a T-shirt.", "man dogs sit t-shirt"),
+        ("An x-ray won't show a jack-o-lantern's well-lit face", "x-ray show jack lantern well lit face"),
+        ("می\u200cدود", "می\u200cدود"),
         ("3 cats, 10:30, 3d tv/radio =SUM(A1)", "cats 3d tv radio sum a1"),
         ("Cafe\u0301\u00a0naïve “quoted”…", "café naïve quoted"),
         ("एक कुत्ता। 猫", "एक कुत्ता 猫"),
@@ -57,13 +59,16 @@ def test_an_items_tags_are_its_most_frequent_words_with_ties_in_alphabetical_ord
         assert weights == pytest.approx(expected)
     assert vocabulary.shares == pytest.approx([np.mean([tag in bag for bag in bags]) for tag in vocabulary.tags])
     assert counts.are_wordless(references).tolist() == [not bag for bag in bags]
+    assert counts.are_wordless(references, ["Ant"]).tolist() == [bag.keys() <= {"ant"} for bag in bags]
 
 
 def test_the_vocabulary_drops_rare_unwanted_and_vectorless_words():
     references = pa.chunked_array([[["cat dog photo odd"], ["cat dog photo"], ["cat elk"], ["elk cat"]]])
 
     def fit(**settings):
-        return Vocabulary.fit(references, Tags(**{"min_count": 2} | settings), lambda tags: np.array([[tag != "dog"] for tag in tags]))
+        return Vocabulary.fit(
+            references, Tags(**{"min_count": 2} | settings), lambda tags: np.array([[tag != "dog"] for tag in tags])
+        )
 
     assert fit(stop_words="Photo").tags == ["cat", "elk"]
     assert fit(size=1).tags == fit().commonest(1) == ["cat"]
@@ -88,6 +93,8 @@ def test_category_precision_ranks_the_labelled_items_and_shares_ties():
     scores = score(scorer, [Ranked([], row) for row in matches])
     assert (scores[f"{name}/cat"], scores[f"{name}/hot_dog"], scores[name]) == (1, 0.75, 0.875)
     assert score(scorer, [[]] * 5)[name] == 0.5
+    alike = TagScorer(table_of([Example("", None, ["x"], labels=["C#", "C++"])]), k=2)
+    assert list(score(alike, [[]]))[-2:] == [f"{name}/c", f"{name}/c.2"]
 
 
 def word2vec(separator):
@@ -143,11 +150,14 @@ def test_instances_are_found_beside_the_captions(toys, tmp_path):
     (captions := tmp_path / "captions.json").write_bytes((folder / "captions_val.json").read_bytes())
     instances = json.loads((folder / "instances_val.json").read_bytes())
     some = instances | {"images": instances["images"][:2], "annotations": instances["annotations"][:2]}
+    some["annotations"].append(instances["annotations"][-1])
     (tmp_path / "instances_default.json").write_text(json.dumps(some))
     assert labels(captions)[:3] == [expected[0], [], None]
     (tmp_path / "instances_default.json").write_text(json.dumps(some | {"categories": []}))
-    with pytest.raises(UserError, match=r"instances_default\.json: an annotation names the unlisted"):
+    with pytest.raises(UserError, match=r"instances_default\.json: an annotation has the category"):
         labels(captions)
+    (tmp_path / "instances.json").write_text(json.dumps(instances))
+    assert labels(captions) == expected
 
 
 def test_real_instances_give_the_eighty_categories_names(real_data):

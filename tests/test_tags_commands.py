@@ -29,7 +29,7 @@ from vqa_ray.pipeline.predict_split import predict_split
 from vqa_ray.pipeline.run import run_job
 from vqa_ray.pipeline.search import draw, export, search
 from vqa_ray.serving.api import Served, build_api
-from vqa_ray.tracking.client import connect, tracking_uri
+from vqa_ray.tracking.client import connect
 from vqa_ray.tracking.registry import Registry
 from vqa_ray.training.predictor import Predictor
 from vqa_ray.workspace import Workspace
@@ -123,6 +123,15 @@ def test_clips_fit_with_fewer_items_than_dimensions_and_no_ridge(toys, workspace
         run(toys.job("tags", *toys.data("caption"), "space.third_view=labels"), workspace)
 
 
+def test_a_run_after_the_files_have_moved_replaces_the_champions_index(toys, trained, images, tmp_path):
+    job = toys.job("tags", f"data.media={shutil.copytree(images, tmp_path / 'before').parent}", "name=moved")
+    run(job, trained[0])
+    (tmp_path / "before").rename(tmp_path / "after")
+    assert "96 of these files are new or have moved" in run(job, trained[0])["promotion"]["reason"]
+    assert all(Path(item["path"]).is_file() for item in search("moved", "red", trained[0])["results"])
+    assert run(job, trained[0])["finished_earlier"]
+
+
 def test_a_search_finds_a_word_that_training_never_saw(trained, toys):
     captions = json.loads((toys.root / "coco" / "captions_val.json").read_bytes())
     red = {
@@ -166,8 +175,9 @@ def test_predict_the_endpoints_and_pyfunc_agree(trained, images):
     client = TestClient(build_api({"tags": Served("tags/1", Predictor(bundle))}))
     assert client.post("/tags", files={"file": image.read_bytes()}).json() == expected | {"model": "tags/1"}
     assert client.post("/tags", files={"file": b"junk"}).status_code == 422
-    mlflow.set_tracking_uri(tracking_uri(workspace))
-    assert mlflow.pyfunc.load_model("models:/tags@champion").predict([{"media": image.read_bytes()}]) == [expected]
+    assert mlflow.pyfunc.load_model(registry.resolve("tags").source).predict([{"media": image.read_bytes()}]) == [
+        expected
+    ]
 
     found = client.get("/search", params={"q": "red circle", "top": 3}).json()["results"]
     assert found == [

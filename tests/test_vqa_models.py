@@ -123,7 +123,7 @@ def test_a_grounded_model_finds_the_named_cell_and_answers_that_it_seldom_saw(to
     job = toys.job("vqa", "train.epochs=15", "model.members=1", "model.feature_dropout=0.8", "model.dropout=0.2")
     plain = AttentionTask.fit(job, train.examples, workspace)
     phrases = {str(thing): meaning[None].astype(np.float16) for thing, meaning in enumerate(meanings)}
-    grounded = plain.grounded(train.examples, phrases, torch.from_numpy(cells))
+    grounded = plain.grounded(train.examples, phrases, lambda: torch.from_numpy(cells))
     before, after = (fit(job, task, train, val, torch.device("cpu"), lambda state: None) for task in (plain, grounded))
     assert after.history[-1]["val_accuracy"] > 0.7 > 0.3 > before.history[-1]["val_accuracy"]
     looked = np.array([prediction["attention"] for prediction in predict(grounded, after.average, *val)])

@@ -181,6 +181,8 @@ class Job(Section):
     """Whether each example holds a question."""
     chooses: ClassVar[bool] = False
     """Whether each question comes with answers to choose from."""
+    indexes: ClassVar[bool] = False
+    """Whether its task is `Searchable`, so that a bundle holds the files' names."""
     uses_labels: ClassVar[bool] = False
     """Whether the files' categories are read, where the annotations have any."""
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from vqa_ray.datasets.coco import Image
 from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS
-from vqa_ray.datasets.files import File, Id, Layout, Text, annotation_files, tidy
+from vqa_ray.datasets.files import File, Id, Layout, Text, annotation_files, tidy, without_copies
 from vqa_ray.errors import UserError
 
 
@@ -34,16 +34,18 @@ def read(captions: Path) -> dict[str, list[str]]:
         if not all(0 < len(name) <= MAX_TEXT_CHARACTERS for name in names.values()):
             raise UserError(f"{file.name}: a category's name is blank, or past {MAX_TEXT_CHARACTERS} characters")
         for instance in parsed.annotations:
-            try:
-                images[tidy(instance.image_id)].add(names[tidy(instance.category_id)])
-            except KeyError as error:
-                raise UserError(f"{file.name}: an annotation names the unlisted image or category {error}") from error
+            if (category := tidy(instance.category_id)) not in names:
+                raise UserError(f"{file.name}: an annotation has the category {category}, which it does not list")
+            # A subset is often made by shortening `images` alone.
+            images.get(tidy(instance.image_id), set()).add(names[category])
     return {name: sorted(found) for name, found in labels.items()}
 
 
 def _files(captions: Path) -> list[File]:
-    if captions.is_dir() or captions.suffix.lower() == ".zip":
-        return [file for file in annotation_files(captions, ".json") if file.name.name.startswith("instances")]
-    beside = sorted(path for ending in (".json", ".json.gz") for path in captions.parent.glob(f"instances*{ending}"))
-    partner = [path for path in beside if path.name == captions.name.replace("captions", "instances")]
-    return [File(path) for path in partner or beside]
+    """Those named as the captions' files are, or else all."""
+    files = annotation_files(captions, ".json")
+    partners = {file.name.name.replace("captions", "instances") for file in files if "captions" in file.name.name}
+    if files == [File(captions)]:
+        files = [File(path) for ending in (".json", ".json.gz") for path in sorted(captions.parent.glob(f"*{ending}"))]
+    named = [file for file in files if file.name.name.startswith("instances")]
+    return without_copies([file for file in named if file.name.name in partners] or named)

@@ -43,8 +43,10 @@ def contest(
     if not len(examples):
         return Verdict(False, "the champion's decoder can read none of the validation media")
     ours, theirs = (headline_score(bundle, examples, workspace) for bundle in (challenger, champion))
+    lacking = champion.index.lacks(challenger.index) if champion.index and challenger.index else 0
     return Verdict(
-        ours > theirs,
+        ours > theirs or (ours == theirs and lacking > 0),
         f"{challenger.task.headline} {ours:.3f} against the champion's {theirs:.3f} "
-        f"on {len(examples)} validation examples",
+        f"on {len(examples)} validation examples"
+        + (f"; {lacking} of these files are new or have moved since the champion's index" if lacking else ""),
     )

@@ -14,7 +14,7 @@ def run_report(job: Job, result: dict[str, Any], figure: Figure | None) -> dict[
     """Its files, by name."""
     settings = dotted(job.model_dump(mode="json"))
     page = render(TEMPLATE, title=result["model"], result=result, settings=settings, figure=figure)
-    return {"report.html": page.encode()} | ({"map.png": figure.png} if figure else {})
+    return {"report.html": page.encode()} | ({f"{figure.name}.png": figure.png()} if figure else {})
 
 
 def figure_page(title: str, figure: Figure) -> bytes:

@@ -64,7 +64,8 @@ def _predictions(rows: Any, path: Path, asks: bool) -> tuple[type[Job], list[tup
         rows = [{names[0]: name, jobs[0].output: value} for name, value in rows.items()] if listed is None else listed
     if not (rows and isinstance(rows, list)):
         raise UserError(f'{path} holds no predictions; expected [{{"{names[0]}": 7010, "{jobs[0].output}": "…"}}, …]')
-    job = next((job for job in jobs if isinstance(rows[0], dict) and job.output in rows[0]), jobs[0])
+    first = next((row for row in rows if isinstance(row, dict) and not row.get("error")), {})
+    job = next((job for job in jobs if job.output in first), jobs[0])
     outputs = (job.output, GQA.text) if asks else (job.output,)
     predictions = []
     for number, row in enumerate(rows, 1):

@@ -44,7 +44,7 @@ class Dataset:
         Those with no split join `unsplit`, or are divided.
         """
         labelled = pc.list_value_length(pc.field("references")) > 0
-        dataset = cls(_annotations(job, unsplit)).without(~labelled, "without_references")
+        dataset = cls(_annotations(job, unsplit, job.uses_labels)).without(~labelled, "without_references")
         if not len(dataset.examples):
             raise UserError("data.annotations holds questions without answers; predict --split answers those")
         for cause, unusable in job.unusable(dataset.examples).items():
@@ -162,8 +162,8 @@ class Dataset:
             raise UserError("no file falls in the validation split; add data, or raise data.val_share")
 
 
-def _annotations(job: Job, unsplit: Split | None) -> pa.Table:
-    examples = read_examples(job.data, job.uses_labels)
+def _annotations(job: Job, unsplit: Split | None, with_labels: bool = False) -> pa.Table:
+    examples = read_examples(job.data, with_labels)
     if job.asks != (examples["question"].null_count == 0):
         raise UserError(f"data.format: {job.data.format} does not hold examples for the task {job.task}")
     return with_column(examples, "split", examples["split"].fill_null(unsplit)) if unsplit else examples

@@ -46,6 +46,10 @@ class Index:
         pq.write_table(self.items, folder / "index.parquet")
         np.save(folder / "index.npy", self.points.numpy())
 
+    def lacks(self, other: Self) -> int:
+        """How many of the `other`'s files are not here as they are there."""
+        return len(other.items.join(self.items, SCHEMA.names, join_type="left anti"))
+
     def nearest(self, query: Tensor, top: int) -> list[dict[str, Any]]:
         """The `media`, `score` and `path` of the `top` items, by their points' product with `query` [width]."""
         query = query.cpu()

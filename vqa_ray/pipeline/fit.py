@@ -48,6 +48,9 @@ def _grounded(job: Job, task: Groundable, examples: pa.Table, media: FeatureStor
     _, errors = encode_missing("phrases", phrases, store, cluster, job.precision)
     if errors:
         raise UserError(f"cannot encode {some(f'{phrases[key]!r} ({error})' for key, error in errors.items())}")
-    sample = dict(media.read(sorted(set(examples["media_key"].to_pylist()))[:SAMPLED_FILES]))
-    clips = torch.from_numpy(np.stack([sample[key] for key in sorted(sample)]))
+
+    def clips() -> torch.Tensor:
+        sample = dict(media.read(sorted(set(examples["media_key"].to_pylist()))[:SAMPLED_FILES]))
+        return torch.from_numpy(np.stack([sample[key] for key in sorted(sample)]))
+
     return task.grounded(examples, {phrases[key]: tokens for key, tokens in store.read(phrases)}, clips)

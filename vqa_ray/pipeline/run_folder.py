@@ -75,6 +75,7 @@ def claim(job: Job, dataset: Dataset, streams: Streams, workspace: Workspace) ->
         dataset.fingerprint,
         [s.fingerprint for s in streams.values()],
         *map(file_key, job.files),
+        *(dataset.examples[column].to_pylist() for column in ("media", "path") if job.indexes),
     ]
     name = f"{job.name}-{hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]}"
     try:

@@ -69,7 +69,7 @@ def draw(
     bundle, result = _within(within, *_load(reference, workspace, overrides), workspace)
     figure = bundle.searchable.draw(bundle.model, bundle.searched)
     with whole_file(out.resolve(), like=out) as file:
-        file.write(figure.png if out.suffix.lower() == ".png" else figure_page(result["model"], figure))
+        file.write(figure.png() if out.suffix.lower() == ".png" else figure_page(result["model"], figure))
     return result | {"out": str(out)} | figure.facts
 
 

@@ -52,7 +52,6 @@ def run_stages(
             task, model, shapes, training, left_out = _train(task, dataset, examples, stores, cluster, folder, run)
         extracted["examples"] |= added | left_out
         index = build_index(task, model, dataset.examples, stores, cluster) if isinstance(task, Searchable) else None
-        figure = task.draw(model, index) if index and isinstance(task, Searchable) else None
 
         with TemporaryDirectory(prefix="vqa-ray-") as saved:
             Bundle(job, task, model, shapes, streams, dataset.media, index).save(Path(saved))
@@ -69,7 +68,9 @@ def run_stages(
             **scores,
             "promotion": challenge(job, version, dataset, workspace, cluster),
         }
-        run.log_result(result, folder.keep_report(run_report(job, result, figure)))
+        run.log_result(result)
+        figure = task.draw(model, index) if index and isinstance(task, Searchable) else None
+        run.log_report(folder.keep_report(run_report(job, result, figure)))
     return result
 
 

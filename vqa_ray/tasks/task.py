@@ -105,9 +105,10 @@ class Solvable(Protocol):
 
 
 class Figure(NamedTuple):
+    name: str
     title: str
-    png: bytes
-    html: str
+    png: Callable[[], bytes]
+    html: Callable[[], str]
     """A part of a page, which loads nothing."""
     facts: dict[str, Any]
 
@@ -139,8 +140,8 @@ class Groundable(Protocol):
     def phrases(self, examples: pa.Table) -> list[str]:
         """What the text tower should read of the training `examples`."""
 
-    def grounded(self, examples: pa.Table, phrases: Mapping[str, Tokens], media: Tensor) -> Task:
-        """The task, given the features of those `phrases` and of some training `media` [files, tokens, width]."""
+    def grounded(self, examples: pa.Table, phrases: Mapping[str, Tokens], media: Callable[[], Tensor]) -> Task:
+        """The task, given those `phrases`' features and a reader of some training `media` [files, tokens, width]."""
 
 
 @runtime_checkable

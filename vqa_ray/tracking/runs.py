@@ -37,12 +37,14 @@ class Run:
             metrics |= {f"{name}.low": low, f"{name}.high": high}
         self._log({0: metrics})
 
-    def log_result(self, result: dict[str, Any], report: Path) -> None:
+    def log_result(self, result: dict[str, Any]) -> None:
         self.client.log_dict(self.id, result, "result.json")
-        self.client.log_artifacts(self.id, str(report))
-        for name, value in result["training"].items():  # Tags, since a resumed run may not change a parameter.
+        for name, value in result.get("training", {}).items():  # Tags, since a resumed run may not change a parameter.
             if not isinstance(value, list):
                 self.client.set_tag(self.id, f"training.{name}", value)
+
+    def log_report(self, folder: Path) -> None:
+        self.client.log_artifacts(self.id, str(folder))
 
     def register(self, bundle: Path, tags: Mapping[str, str]) -> Version:
         """Makes the folder `bundle` a new version of the job's model, once however often the run resumes."""

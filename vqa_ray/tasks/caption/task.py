@@ -2,7 +2,7 @@
 
 import json
 from array import array
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from heapq import nsmallest
@@ -69,14 +69,14 @@ class CaptionTask:
     def phrases(self, examples: pa.Table) -> list[str]:
         return [*self._whole_words(examples), *_retrievable(examples)] if self.job.model.grounded else []
 
-    def grounded(self, examples: pa.Table, phrases: Mapping[str, Tokens], media: Tensor) -> Self:
+    def grounded(self, examples: pa.Table, phrases: Mapping[str, Tokens], media: Callable[[], Tensor]) -> Self:
         def features(texts: list[str]) -> Tensor:
             return torch.from_numpy(np.concatenate([phrases[text] for text in texts]))
 
         whole, captions = self._whole_words(examples), _retrievable(examples)
         tokens = [ids[: self.job.model.max_tokens] for ids in encode(self.tokenizer, captions)]
         meanings = token_meanings(features(whole), list(encode(self.tokenizer, whole)), self.tokenizer.get_vocab_size())
-        return replace(self, grounding=Grounding.fit(self.job.features, media, meanings, features(captions), tokens))
+        return replace(self, grounding=Grounding.fit(self.job.features, media(), meanings, features(captions), tokens))
 
     @classmethod
     def load(cls, job: CaptionJob, folder: Path) -> Self:

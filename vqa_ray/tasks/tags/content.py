@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import chain
 from unicodedata import category
 
 from vqa_ray.tasks.words import words
@@ -15,27 +16,32 @@ STOP_WORDS = frozenset(
     himself herself itself themselves someone somebody something anyone anything everyone everything nothing
     who whom whose which what there here
     am is are was were be been being has have had having do does did doing
-    can cannot could will would shall should may might must
-    don doesn didn isn aren wasn weren hasn haven couldn wouldn ll re ve
+    can cannot could will would shall should may might must ll re ve
     and or but nor so as if than then because while whilst when where how why also very too just only yet
     about above across after against along alongside among amongst around at atop before behind below beneath
     beside besides between by down during for from front in inside into like near nearby next of off on onto out
     outside over past through to toward towards under underneath until up upon with within without
     """.split()  # noqa: SIM905
 )
+BREAK = re.compile(r"[^\w-]|_|(?<!^[a-z])-")
+LAST_LATIN = "\u024f"
 
 
 def content_words(text: str) -> list[str]:
-    """In lower case, less stop words, numbers and lone Latin letters. A hyphen or an apostrophe ends a word."""
+    """In lower case, less stop words, numbers and lone Latin letters. A hyphen ends a word, but for that of x-ray."""
     return [word for token in text.split() for word in _of_token(token)]
 
 
 @lru_cache(maxsize=2**16)
 def _of_token(token: str) -> tuple[str, ...]:
-    # By category, since \w would break a Hindi word at each of its vowel signs.
-    spaced = re.sub(r"\W|_", lambda mark: mark[0] if category(mark[0])[0] == "M" else " ", " ".join(words(token)))
+    parts = (BREAK.sub(_space, word).split() for word in words(token) if not word.endswith("n't"))
     return tuple(
         word
-        for word in spaced.split()
-        if word not in STOP_WORDS and any(map(str.isalpha, word)) and (len(word) > 1 or word > "\u024f")
+        for word in chain.from_iterable(parts)
+        if word not in STOP_WORDS and any(map(str.isalpha, word)) and (len(word) > 1 or word > LAST_LATIN)
     )
+
+
+def _space(mark: re.Match[str]) -> str:
+    """Hindi's vowel signs and Persian's non-joiner are parts of words, though they are no letters."""
+    return mark[0] if category(mark[0])[0] == "M" or mark[0] in "\u200c\u200d" else " "

@@ -1,6 +1,6 @@
 """How often each item's captions hold each word."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -21,13 +21,14 @@ class Counts(NamedTuple):
     """[items, words]"""
 
     @classmethod
-    def of(cls, references: pa.ChunkedArray) -> Self:
+    def of(cls, references: pa.ChunkedArray, stop_words: Sequence[str] = ()) -> Self:
         """Python sees each distinct token once, and Arrow all the rest."""
         captions = references.combine_chunks()
         split = pc.utf8_split_whitespace(captions.flatten())
         items = pc.list_parent_indices(captions).take(pc.list_parent_indices(split)).to_numpy()
         tokens = split.flatten().dictionary_encode()
-        spelt = [content_words(token) for token in tokens.dictionary.to_pylist()]
+        unwanted = set(content_words(" ".join(stop_words)))
+        spelt = [[w for w in content_words(token) if w not in unwanted] for token in tokens.dictionary.to_pylist()]
         words = sorted({word for token in spelt for word in token})
         places = {word: place for place, word in enumerate(words)}
         pairs = [(token, places[word]) for token, within in enumerate(spelt) for word in within]
@@ -35,8 +36,9 @@ class Counts(NamedTuple):
         return cls(words, by_item @ _tally(*_columns(pairs), (len(spelt), len(words))))
 
     @classmethod
-    def in_parts(cls, references: pa.ChunkedArray) -> Iterator[Self]:
-        return (cls.of(references.slice(start, ITEMS_AT_ONCE)) for start in range(0, len(references), ITEMS_AT_ONCE))
+    def in_parts(cls, references: pa.ChunkedArray, stop_words: Sequence[str]) -> Iterator[Self]:
+        for start in range(0, len(references), ITEMS_AT_ONCE):
+            yield cls.of(references.slice(start, ITEMS_AT_ONCE), stop_words)
 
     def of_words(self, places: Mapping[str, int]) -> csr_array:
         """[items, `places`], whichever words these items hold."""
@@ -44,8 +46,8 @@ class Counts(NamedTuple):
         return self.matrix @ _tally(*_columns(pairs), (len(self.words), len(places)))
 
 
-def are_wordless(references: pa.ChunkedArray) -> NDArray[np.bool_]:
-    return np.concatenate([counts.matrix.sum(1) == 0 for counts in Counts.in_parts(references)])
+def are_wordless(references: pa.ChunkedArray, stop_words: Sequence[str] = ()) -> NDArray[np.bool_]:
+    return np.concatenate([counts.matrix.sum(1) == 0 for counts in Counts.in_parts(references, stop_words)])
 
 
 def most_frequent(counts: csr_array, most: int) -> csr_array:

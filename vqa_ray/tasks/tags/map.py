@@ -1,5 +1,6 @@
 """A 2-D map of files by multidimensional scaling of their matches with the tags."""
 
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -50,16 +51,15 @@ def draw_map(task: "TagsTask", model: Space, index: Index) -> Figure:
     legend = [(f"{tag} ({count})", colour) for (tag, count), colour in zip(counts.items(), COLOURS, strict=False)]
     legend.append((f"none of these ({(colours < 0).sum()})", GREY))
     title = f"Map of {len(rows):,}" + (f" of {len(index.items):,}" if len(rows) < len(index.items) else "") + " files"
-    dots = zip(
-        places.tolist(),
-        [legend[colour][1] for colour in colours],
-        items["media"].to_pylist(),
-        task.first_tags(model, points),
-        thumbnails(items),
-        strict=True,
+
+    def html() -> str:
+        shades, names = [legend[colour][1] for colour in colours], items["media"].to_pylist()
+        dots = zip(places.tolist(), shades, names, task.first_tags(model, points), thumbnails(items), strict=True)
+        return render(Path(__file__).with_name("map.html.j2"), dots=dots, legend=legend, grey=GREY)
+
+    return Figure(
+        "map", title, partial(_picture, title, places, colours, legend), html, {"items": len(rows), "tags": counts}
     )
-    html = render(Path(__file__).with_name("map.html.j2"), dots=dots, legend=legend, grey=GREY)
-    return Figure(title, _picture(title, places, colours, legend), html, {"items": len(rows), "tags": counts})
 
 
 def _covering(near: Tensor) -> list[int]:

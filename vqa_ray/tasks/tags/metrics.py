@@ -1,6 +1,7 @@
 """Precision and recall of an item's first five tags, and the precision of a search for each category."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -51,7 +52,7 @@ class TagScorer:
             scores = {f"precision_at_{TOP}": precision, f"recall_at_{TOP}": recall}
             if self.categories:
                 scores[name := f"category_precision_at_{self.k}"] = np.nansum(each, 0) / (counts[2:] > 0).sum(0)
-                scores |= {f"{name}/{slug(category)}": own for category, own in zip(self.categories, each, strict=True)}
+                scores |= {f"{name}/{kind}": own for kind, own in zip(_kinds(self.categories), each, strict=True)}
         return scores
 
 
@@ -62,6 +63,14 @@ def tag_scorer(examples: pa.Table, data_format: str) -> TagScorer:
 def categories(examples: pa.Table) -> list[str]:
     """Those that some of `examples` have."""
     return sorted(filter(slug, pc.list_flatten(examples["labels"]).unique().to_pylist()))
+
+
+def _kinds(categories: Sequence[str]) -> Iterator[str]:
+    """As parts of scores' names, in which C++ and C# need a number to differ."""
+    uses = Counter[str]()
+    for kind in map(slug, categories):
+        uses[kind] += 1
+        yield kind if uses[kind] == 1 else f"{kind}.{uses[kind]}"
 
 
 def _found(tags: Sequence[str], words: set[str]) -> int:

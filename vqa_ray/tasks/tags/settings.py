@@ -46,7 +46,7 @@ class SpaceSettings(Section):
     pca: PositiveInt = 1024
     clusters: Annotated[int, Field(ge=2, le=1024)] = 20
 
-    ridge: Options[Annotated[float, Field(ge=0, le=1e6)]] = (0.3,)
+    ridge: Options[Annotated[float, Field(ge=0, le=1000)]] = (0.3,)
     components: Options[PositiveInt] = (128,)
     power: Options[Annotated[float, Field(ge=0, le=32)]] = (2,)
     metric: Options[Metric] = ("cosine",)
@@ -77,6 +77,7 @@ class TagsJob(Job):
     scoring: ClassVar[str] = "vqa_ray.tasks.tags.metrics:tag_scorer"
     output: ClassVar[str] = "tags"
     lists: ClassVar[bool] = True
+    indexes: ClassVar[bool] = True
     uses_labels: ClassVar[bool] = True
 
     architecture: str = "cca"
@@ -109,4 +110,4 @@ class TagsJob(Job):
     def unusable(self, examples: "pa.Table") -> dict[str, Any]:
         from vqa_ray.tasks.tags.counts import are_wordless  # It loads NumPy, which parsing a job should not.
 
-        return {"without_tags": are_wordless(examples["references"])}
+        return {"without_tags": are_wordless(examples["references"], self.tags.stop_words)}

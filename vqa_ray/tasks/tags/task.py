@@ -1,7 +1,7 @@
 """The tags task."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -58,7 +58,7 @@ class TagsTask:
     def phrases(self, examples: pa.Table) -> list[str]:
         return self.vocabulary.tags if self.encoders.tower else []
 
-    def grounded(self, examples: pa.Table, phrases: Mapping[str, Tokens], media: Tensor) -> Self:
+    def grounded(self, examples: pa.Table, phrases: Mapping[str, Tokens], media: Callable[[], Tensor]) -> Self:
         vectors = directions([phrases[tag] for tag in self.vocabulary.tags])
         return replace(self, vocabulary=replace(self.vocabulary, phrases=vectors))
 
@@ -172,11 +172,12 @@ class TagsTask:
         stored = [self.vocabulary.places.get(phrase, -1) for phrase in phrases]
         vectors, towers = self.vocabulary.words[stored], self.vocabulary.phrases[stored]
         if new := [row for row, place in enumerate(stored) if place < 0]:
-            # The space was fitted to words that say something, while the tower reads whole sentences.
-            contents = [" ".join(content_words(phrases[row])) or phrases[row] for row in new]
-            vectors[new] = encode(self.encoders.words, contents, self.job.precision)
+            whole = [phrases[row] for row in new]
+            # A model reads a phrase, while in a mean of word vectors the stop words would drown the rest.
+            read = [" ".join(content_words(phrase)) or phrase for phrase in whole] if self.job.words.vectors else whole
+            vectors[new] = encode(self.encoders.words, read, self.job.precision)
             if self.encoders.tower and grounding:
-                towers[new] = encode(self.encoders.tower, [phrases[row] for row in new], self.job.precision)
+                towers[new] = encode(self.encoders.tower, whole, self.job.precision)
         return model.texts(vectors, towers, grounding)
 
     def _pooled(self, features: Features) -> Tensor:

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, diags_array
 
 from vqa_ray.errors import UserError
-from vqa_ray.tasks.tags.content import content_words
 from vqa_ray.tasks.tags.counts import Counts, most_frequent
 from vqa_ray.tasks.tags.settings import Tags
 from vqa_ray.tasks.tags.texts import Vectors
@@ -30,11 +29,8 @@ class Vocabulary:
 
     @classmethod
     def fit(cls, references: pa.ChunkedArray, settings: Tags, encode: Callable[[list[str]], Vectors]) -> Self:
-        unwanted = set(content_words(" ".join(settings.stop_words)))
         holders, tagged = Counter[str](), Counter[str]()
-        for counts in Counts.in_parts(references):
-            words = [word for word in counts.words if word not in unwanted]
-            matrix = counts.of_words({word: place for place, word in enumerate(words)})
+        for words, matrix in Counts.in_parts(references, settings.stop_words):
             for total, held in (holders, matrix), (tagged, _tags_of(matrix, settings)):
                 total.update(dict(zip(words, (held > 0).sum(0).tolist(), strict=True)))
         common = sorted((tag for tag in tagged if tagged[tag] >= settings.min_count), key=lambda t: (-tagged[t], t))

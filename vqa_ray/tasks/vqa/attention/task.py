@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,9 +32,9 @@ class AttentionTask(VqaTask[AttentionJob]):
     def phrases(self, examples: pa.Table) -> list[str]:
         return [caseless(answer).replace("_", " ") for answer in self.answers.texts] * self.job.model.grounded
 
-    def grounded(self, examples: pa.Table, phrases: Mapping[str, Tokens], media: Tensor) -> Self:
+    def grounded(self, examples: pa.Table, phrases: Mapping[str, Tokens], media: Callable[[], Tensor]) -> Self:
         answers = torch.from_numpy(np.concatenate([phrases[text] for text in self.phrases(examples)]))
-        return replace(self, grounding=Grounding.fit(self.job.features, media, answers))
+        return replace(self, grounding=Grounding.fit(self.job.features, media(), answers))
 
     @classmethod
     def load(cls, job: AttentionJob, folder: Path) -> Self:
