@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn.cross_decomposition import CCA
 from sklearn.decomposition import PCA
 
+from tests.captioners import DEVICES
 from vqa_ray.datasets.examples import Example, table_of
 from vqa_ray.errors import UserError
 from vqa_ray.tasks.tags.cca import Analysis, View
@@ -104,13 +105,14 @@ def test_an_items_moments_are_those_of_its_pairs_with_each_tag():
     np.testing.assert_allclose(ours.scatter / 40, np.cov(pairs.T, bias=True), atol=1e-12)
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("metric", ["cosine", "euclidean"])
-def test_a_match_is_the_metric_between_weighted_projections(metric):
+def test_a_match_is_the_metric_between_weighted_projections(metric, device):
     rows, rng = rows_of(1), np.random.default_rng(0)
     vocabulary = vocabulary_of(rows[:30, 12:20], rng.normal(size=(30, 12)))
     solver = Solver(SpaceSettings(), vocabulary, Moments.of(rows.copy()), COLUMNS)
     choice = Choice(0.1, 4, 3, metric, "none", 0.25, 0.1)
-    space, found = solver.space(choice), solver.canonical(choice)
+    space, found = solver.space(choice).to(device), solver.canonical(choice)
 
     weights, centred = found.eigenvalues[:4] ** 3, rows - rows.mean(0)
     x, y = (centred[:, own] @ axes[:, :4] * weights for own, axes in zip(COLUMNS.values(), found.axes, strict=False))
@@ -119,7 +121,8 @@ def test_a_match_is_the_metric_between_weighted_projections(metric):
     phrases = vocabulary.phrases.astype(float)
     direct = 1 - cdist(centred[:, :12], phrases - phrases.mean(0), "cosine")
     expected = 0.75 * learnt + 0.25 * direct + 0.1 * np.log(vocabulary.shares)
-    np.testing.assert_allclose(space(space.files(torch.tensor(rows[:, :12]).float())), expected, atol=5e-3)
+    np.testing.assert_allclose(space(space.files(torch.tensor(rows[:, :12]).float())).cpu(), expected, atol=5e-3)
+    torch.testing.assert_close(space.texts(vocabulary.words, vocabulary.phrases, 0.25), space.tags)
     assert space(space.files(torch.full((1, 12), 6e4))).isfinite().all()
 
 

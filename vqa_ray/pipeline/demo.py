@@ -54,7 +54,8 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
             "features.grid=3",
             "model.members=1",
         ],
-        "tags": captioned,
+        # Every clip's captions hold these words.
+        "tags": [*captioned, "tags.stop_words=moves,moving,slides,screen", "decode.top=2"],
     }
     tasks: dict[str, dict[str, Any]] = {}
     with Cluster("auto") as cluster:
