@@ -66,6 +66,13 @@ def test_multiple_choice_runs_from_the_published_layout_to_a_submission_and_an_u
         assert {answer["answer"] for answer in served["answers"]} == set(choices)
 
 
+def test_a_model_that_reads_no_picture_still_predicts_for_files(toys, workspace):
+    blind = "use.scene=false", "use.objects=false", "counting.per_image=0", "train.epochs=1"
+    model, choices = register(toys.job("vqa-multiple-choice", *blind), workspace), ["circle", "square"]
+    result = predict_files(model, [toys.root / "vqa" / "images" / "image0.jpg"], workspace, Query("what?", choices))
+    assert result["predictions"][0]["answer"] in choices
+
+
 def test_a_gqa_submission_has_every_id_once_and_scores_as_evaluate_does(toys, workspace, tmp_path):
     model = register(toys.job("vqa", *toys.data("gqa"), "train.epochs=3"), workspace)
     result = predict_split(model, "test", workspace, out := tmp_path / "out.json")

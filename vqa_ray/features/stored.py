@@ -42,7 +42,8 @@ def stored_shards(items: pa.Table, stores: Mapping[str, FeatureStore], size: int
     pa.default_memory_pool().release_unused()
     # In storage order, a shard reads few files.
     order = np.lexsort([np.arange(len(items)), *(own.numbers for own in files.values())])
-    size = max(1, min(size, int(SHARD_BYTES / sum(own.item_bytes for own in files.values()))))
+    item_bytes = max(1, sum(own.item_bytes for own in files.values()))  # A model may read no picture.
+    size = max(1, min(size, int(SHARD_BYTES / item_bytes)))
     for start in range(0, len(order), size):
         shard = some_rows(items, rows := np.sort(order[start : start + size]))
         for name, own in files.items():
