@@ -257,7 +257,7 @@ def perturb(
     as_json: AsJson = False,
 ) -> None:
     """Write a copy of some questions with their attributes or relations masked."""
-    with reporting(as_json, display.perturbed) as report:
+    with reporting(as_json, display.wrote) as report:
         from vqa_ray.pipeline.perturb import perturb as perturb_file
 
         report(perturb_file(questions, mask, attributes, _local(out)))

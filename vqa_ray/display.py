@@ -75,7 +75,7 @@ def _drops(masks: Result) -> None:
     _table(["mask", "questions changed", "accuracy", "drop", "with random words", "difference"], rows)
 
 
-def perturbed(result: Result) -> None:
+def wrote(result: Result) -> None:
     _line(f"wrote {result['out']}: {_counts({name: n for name, n in result.items() if isinstance(n, int)})}")
 
 
@@ -102,7 +102,7 @@ def found(result: Result) -> None:
 
 def written(result: Result) -> None:
     _line(f"model: {result['model']}")
-    _line(f"wrote {result['out']}: {_counts({name: n for name, n in result.items() if isinstance(n, int)})}")
+    wrote(result)
     _failures(result["failures"])
 
 

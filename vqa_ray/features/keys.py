@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -23,8 +24,19 @@ def content_key(content: bytes) -> str:
 
 
 def file_key(path: Path) -> str:
+    """A run asks several times for that of its word vectors, which can be gigabytes."""
+    return _file_key(path, _stamp(path.stat()))
+
+
+@lru_cache(maxsize=8)
+def _file_key(path: Path, stamp: str) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _stamp(status: os.stat_result) -> str:
+    """The change time gives away a new file that was copied in with the old size and date."""
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def file_keys(paths: Collection[str], index: Path) -> tuple[dict[str, str], dict[str, str]]:
@@ -37,8 +49,7 @@ def file_keys(paths: Collection[str], index: Path) -> tuple[dict[str, str], dict
         except OSError as error:
             failures[path] = f"cannot be read: {error.strerror}"
             continue
-        # The change time gives away a new file that was copied in with the old size and date.
-        stamps[path] = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+        stamps[path] = _stamp(status)
 
     def refresh(path: str) -> None:
         try:

@@ -11,12 +11,11 @@ from vqa_ray.datasets.shapes import draw_clips, draw_images
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.media.files import read_media
 from vqa_ray.pipeline.cluster import Cluster
-from vqa_ray.pipeline.models import load_bundle
+from vqa_ray.pipeline.models import open_model
 from vqa_ray.pipeline.run import run_job
 from vqa_ray.progress import say
 from vqa_ray.recipes import load_job
 from vqa_ray.tracking.client import local_database, tracking_uri
-from vqa_ray.tracking.registry import Registry
 from vqa_ray.training.predictor import Predictor, Query
 from vqa_ray.workspace import Workspace, program
 
@@ -95,8 +94,7 @@ def _drawn(folder: Path, draw: Callable[[Path, int], None], count: int) -> Path:
 
 def _samples(job: Job, model: str, workspace: Workspace) -> list[dict[str, Any]]:
     """Predictions for the first few test examples, from their raw files."""
-    registry = Registry(workspace)
-    predictor = Predictor(load_bundle(registry, registry.resolve(model), gpu=False))
+    predictor = Predictor(open_model(model, workspace)[1])
     examples = Dataset.read(job, workspace).split("test").slice(0, SAMPLES).to_pylist()
     predictions = [predictor(read_media(Path(example["path"])), Query(example["question"])) for example in examples]
     output = job.output

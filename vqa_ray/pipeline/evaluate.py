@@ -17,9 +17,8 @@ from vqa_ray.evaluation.scores import evaluate
 from vqa_ray.features.dataset import Dataset, among
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.extract import extract
-from vqa_ray.pipeline.models import load_bundle, reconfigured
+from vqa_ray.pipeline.models import open_model, reconfigured
 from vqa_ray.pipeline.perturb import mask_questions
-from vqa_ray.tracking.registry import Registry
 from vqa_ray.workspace import Workspace
 
 OPEN_KEYS = ("data", "decode", "device", "precision")
@@ -32,9 +31,7 @@ def evaluate_model(
     masks: Sequence[Mask] = (),
     attributes: Path | None = None,
 ) -> dict[str, Any]:
-    registry = Registry(workspace)
-    version = registry.resolve(reference)
-    trained = load_bundle(registry, version, gpu=False)
+    version, trained = open_model(reference, workspace)
     bundle = reconfigured(trained, overrides, OPEN_KEYS)
     job = bundle.job
     bundle.model.to(local_device(job.device != "cpu"))

@@ -29,6 +29,13 @@ def load_bundle(registry: Registry, version: Version, gpu: bool) -> Bundle:
         raise UserError(f"{version} cannot be loaded: {error}") from error
 
 
+def open_model(reference: str, workspace: Workspace) -> tuple[Version, Bundle]:
+    """The version that `reference` means now, and its bundle on the CPU."""
+    registry = Registry(workspace)
+    version = registry.resolve(reference)
+    return version, load_bundle(registry, version, gpu=False)
+
+
 def reconfigured(bundle: Bundle, overrides: Sequence[str], open_keys: Sequence[str]) -> Bundle:
     """`bundle` with `overrides`, which may only change what lies under `open_keys`."""
     job = parse_job(bundle.job.model_dump(mode="json"), overrides)

@@ -15,10 +15,9 @@ from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.extract import encode_missing
 from vqa_ray.pipeline.files import check_some_usable, encode_files, named_files
 from vqa_ray.pipeline.infer import Inference
-from vqa_ray.pipeline.models import load_bundle, reconfigured
+from vqa_ray.pipeline.models import open_model, reconfigured
 from vqa_ray.pipeline.prediction_cache import PredictionCache
 from vqa_ray.progress import stage
-from vqa_ray.tracking.registry import Registry
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.training.predictor import Query
 from vqa_ray.workspace import Workspace
@@ -39,10 +38,9 @@ def predict_files(
     if out:
         earlier_rows(out)
     files = named_files(paths)
-    registry = Registry(workspace)
-    version = registry.resolve(reference)
+    version, trained = open_model(reference, workspace)
     # The job's device is where it was trained, which says nothing of this cluster.
-    bundle = reconfigured(load_bundle(registry, version, gpu=False), ["device=auto", *overrides], OPEN_KEYS)
+    bundle = reconfigured(trained, ["device=auto", *overrides], OPEN_KEYS)
     asked = (query or Query()).example(bundle)
     question = asked["question"][0].as_py()
 

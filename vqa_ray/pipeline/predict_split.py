@@ -16,10 +16,9 @@ from vqa_ray.features.dataset import Dataset, among
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.evaluate import OPEN_KEYS
 from vqa_ray.pipeline.extract import extract
-from vqa_ray.pipeline.models import load_bundle, reconfigured
+from vqa_ray.pipeline.models import open_model, reconfigured
 from vqa_ray.progress import stage
 from vqa_ray.tasks.task import predict_texts
-from vqa_ray.tracking.registry import Registry
 from vqa_ray.workspace import Workspace
 
 
@@ -28,9 +27,7 @@ def predict_split(
 ) -> dict[str, Any]:
     """Writes one prediction for each example. One whose file is bad gets the guess that needs no media."""
     earlier_rows(out)
-    registry = Registry(workspace)
-    version = registry.resolve(reference)
-    trained = load_bundle(registry, version, gpu=False)
+    version, trained = open_model(reference, workspace)
     bundle = reconfigured(trained, ["device=auto", *overrides], OPEN_KEYS)
     job, task = bundle.job, bundle.task
 

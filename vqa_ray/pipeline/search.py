@@ -17,9 +17,8 @@ from vqa_ray.features.keys import file_keys
 from vqa_ray.features.store import stores_of
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.files import check_some_usable, encode_files, named_files
-from vqa_ray.pipeline.models import load_bundle, reconfigured
+from vqa_ray.pipeline.models import open_model, reconfigured
 from vqa_ray.pipeline.solve import build_index
-from vqa_ray.tracking.registry import Registry
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.workspace import Workspace, whole_file
 
@@ -81,9 +80,7 @@ def _check_out(out: Path, suffixes: Collection[str], force: bool) -> None:
 
 
 def _load(reference: str, workspace: Workspace, overrides: Sequence[str]) -> tuple[Bundle, Result]:
-    registry = Registry(workspace)
-    version = registry.resolve(reference)
-    bundle = load_bundle(registry, version, gpu=False)
+    version, bundle = open_model(reference, workspace)
     if not bundle.index:
         raise UserError(f"{version} is a {bundle.job.task} model, which has nothing to search")
     return reconfigured(bundle, ["device=auto", *overrides], OPEN_KEYS), {"model": str(version), "failures": []}

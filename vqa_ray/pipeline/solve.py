@@ -46,7 +46,7 @@ def build_index(task: Searchable, model: nn.Module, items: pa.Table, stores: Sto
 
 
 def _points(items: pa.Table, features: Features, task: Searchable, model: nn.Module) -> tuple[pa.Table, np.ndarray]:
-    return items.select(SCHEMA.names), task.points(model, features).cpu().numpy()
+    return items, task.points(model, features).cpu().numpy()
 
 
 def _map(

@@ -25,3 +25,8 @@ def centred(phrases: Tensor) -> Tensor:
 def places_in_frame(settings: ImageFeatures, tokens: int) -> Tensor:
     """For each of an image encoder's `tokens`, 0 if it is a frame's summary, or its cell of the grid from 1."""
     return torch.arange(tokens) * settings.period % (1 + settings.grid**2)
+
+
+def summary_places(settings: ImageFeatures, tokens: int) -> Tensor:
+    """Which of an image encoder's `tokens` are its frames' summaries."""
+    return (places_in_frame(settings, tokens) == 0).nonzero()[:, 0]

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from vqa_ray.config import ImageFeatures
 from vqa_ray.tasks.caption.consensus import Vote
 from vqa_ray.tasks.caption.vocabulary import END, until_end
-from vqa_ray.tasks.phrases import Constants, centred, places_in_frame
+from vqa_ray.tasks.phrases import Constants, centred, summary_places
 
 NEIGHBOURS = 256
 NEIGHBOUR_TEMPERATURE = 0.05
@@ -34,7 +34,7 @@ class Grounding(Constants):
         cls, settings: ImageFeatures, clips: Tensor, words: Tensor, captions: Tensor, tokens: Sequence[Sequence[int]]
     ) -> Self:
         """From training `clips`, the `token_meanings` as `words`, and the features and `tokens` of `captions`."""
-        summaries = (places_in_frame(settings, clips.shape[1]) == 0).nonzero()[:, 0]
+        summaries = summary_places(settings, clips.shape[1])
         return cls(
             summaries=summaries,
             centre=_direction(clips[:, summaries]).mean(0),

@@ -18,7 +18,7 @@ from vqa_ray.features.index import Index
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.stored import sampled, shard_features, stored_shards
 from vqa_ray.features.table import Features, take
-from vqa_ray.tasks.phrases import places_in_frame
+from vqa_ray.tasks.phrases import summary_places
 from vqa_ray.tasks.tags.content import content_words
 from vqa_ray.tasks.tags.metrics import TOP, Ranked, TagScorer, categories
 from vqa_ray.tasks.tags.moments import Floats, Moments
@@ -183,7 +183,7 @@ class TagsTask:
     def _pooled(self, features: Features) -> Tensor:
         """The mean of each file's frames' summaries [files, width]."""
         tokens = features["media"].packed().unflatten(0, (len(features["media"]), -1))
-        return tokens[:, places_in_frame(self.job.features, tokens.shape[1]) == 0].mean(1, dtype=torch.float32)
+        return tokens[:, summary_places(self.job.features, tokens.shape[1])].mean(1, dtype=torch.float32)
 
     def _spelt(self, tags: Tensor) -> list[list[str]]:
         return [[self.terms[tag] for tag in own] for own in tags.tolist()]

@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 
 from vqa_ray.config import ImageFeatures
 from vqa_ray.tasks.packing import Rows
-from vqa_ray.tasks.phrases import Constants, centred, places_in_frame
+from vqa_ray.tasks.phrases import Constants, centred, summary_places
 
 SAMPLED_IMAGES = 200
 
@@ -41,7 +41,7 @@ class Grounding(Constants):
     @classmethod
     def fit(cls, settings: ImageFeatures, images: Tensor, answers: Tensor) -> Self:
         """From training `images` [images, tokens, width], and the text tower's features of the `answers`."""
-        answers, summaries = centred(answers).float(), (places_in_frame(settings, images.shape[1]) == 0).nonzero()[:, 0]
+        answers, summaries = centred(answers).float(), summary_places(settings, images.shape[1])
         matches = normalize(images[:SAMPLED_IMAGES].float(), dim=2) @ answers.T
         spread = matches.std(2, correction=0).mean().clamp(min=0.005)
         return cls(answers=answers, summaries=summaries, scale=torch.reciprocal(spread))
