@@ -19,6 +19,7 @@ from vqa_ray.config import Mask, Split
 from vqa_ray.display import Result
 from vqa_ray.errors import UserError, nearest
 from vqa_ray.recipes import load_job, parse_labels
+from vqa_ray.sweeps.space import load_sweep
 from vqa_ray.workspace import Workspace
 
 app = typer.Typer(
@@ -133,6 +134,30 @@ def extract(
         from vqa_ray.pipeline.run import extract_job
 
         report(extract_job(loaded, Workspace.at(workspace)))
+
+
+@app.command()
+def tune(
+    job: JobArgument,
+    space: Annotated[
+        str, typer.Argument(metavar="SPACE", help="A space's name (heads, study, caption, …) or a YAML file.")
+    ],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Of the job, or such as sweep.seeds=3.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check the trials and count them.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Train afresh, though this sweep has been made.")] = False,
+    workspace: Where = "workspace",
+    as_json: AsJson = False,
+) -> None:
+    """Try a space of settings on validation; test and register the best."""
+    with reporting(as_json, display.plan if dry_run else display.sweep) as report:
+        sweep = load_sweep(job, space, overrides or [], needs_data=not dry_run)
+        if dry_run:
+            return report(sweep.plan)
+        from vqa_ray.pipeline.sweep import run_sweep
+
+        return report(run_sweep(sweep, Workspace.at(workspace), force))
 
 
 @app.command()
@@ -287,6 +312,17 @@ def models(workspace: Where = "workspace", as_json: AsJson = False) -> None:
         from vqa_ray.tracking.registry import list_versions
 
         report({"models": list_versions(Workspace.at(workspace))})
+
+
+@app.command()
+def ui(
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 5000, workspace: Where = "workspace", as_json: AsJson = False
+) -> None:
+    """Open MLflow's UI on the workspace, until interrupted."""
+    with reporting(as_json, display.ui) as report:
+        from vqa_ray.tracking.ui import become_ui
+
+        become_ui(Workspace.at(workspace), port, report)
 
 
 @app.command()

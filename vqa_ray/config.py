@@ -185,6 +185,8 @@ class Job(Section):
     """Whether its task is `Searchable`, so that a bundle holds the files' names."""
     uses_labels: ClassVar[bool] = False
     """Whether the files' categories are read, where the annotations have any."""
+    after_fit: ClassVar[tuple[str, ...]] = ("decode",)
+    """Keys and sections that shape no example, feature or fitted task. Trials that differ only there share those."""
 
     task: str
     architecture: str
@@ -217,6 +219,20 @@ class Job(Section):
         """How many of a training example's references are used, if not all."""
         return None
 
+    @property
+    def values(self) -> dict[str, Any]:
+        """By their dotted keys, as JSON has them."""
+        return dotted(self.model_dump(mode="json"))
+
+    @property
+    def preparation(self) -> str:
+        """The same for jobs with the same examples, features and fitted task."""
+        return repr({key: value for key, value in self.values.items() if self.shapes_fit(key)})
+
+    @classmethod
+    def shapes_fit(cls, key: str) -> bool:
+        return key not in cls.after_fit and key.partition(".")[0] not in cls.after_fit
+
     def unusable(self, examples: "pa.Table") -> dict[str, Any]:
         """A mask of the `examples` that its task can neither learn from nor score, for each cause."""
         return {}
@@ -224,6 +240,12 @@ class Job(Section):
 
 class GradientJob(Job):
     """A job whose model is trained by gradient steps."""
+
+    after_fit: ClassVar[tuple[str, ...]] = (
+        *("decode", "seed"),
+        *(f"model.{name}" for name in Transformer.model_fields),
+        *(f"train.{name}" for name in Train.model_fields if name != "with_validation"),
+    )
 
     architecture: str = "attention"
     model: Model = Model()

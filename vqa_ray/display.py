@@ -1,16 +1,22 @@
 """Results as a person reads them. Captions and file names are printed as text, never as markup."""
 
+import shlex
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from vqa_ray.sweeps.stage import spelt
+
 Result = dict[str, Any]
 
 LISTED_FAILURES = 10
 LISTED_SCORES = 20
+LISTED_SETTINGS = 10
 
 console = Console(markup=False, highlight=False, emoji=False)
 if not console.is_terminal:  # A log has no right edge.
@@ -33,8 +39,58 @@ def scores(result: Result) -> None:
         found = {name: value for name, value in result["training"].items() if not isinstance(value, list)}
         _line(f"training: {', '.join(f'{name}={_short(value)}' for name, value in found.items())}")
         _line(f"report: {result['report']}")
-    if "masks" in result:
+    if result.get("masks"):
         _drops(result["masks"])
+    _promotion(result)
+
+
+def plan(result: Result) -> None:
+    _table(
+        ["stage", "kind", "settings", "seeds", "stops early", "keys"],
+        (
+            [_short(stage[name]) for name in ("stage", "kind", "settings", "seeds", "stop_early", "keys")]
+            for stage in result["stages"]
+        ),
+    )
+    _line(f"{result['trials']} trials")
+
+
+def sweep(result: Result) -> None:
+    earlier = " (finished earlier; --force trains afresh)" if result["finished_earlier"] else ""
+    features(result)
+    for stage, rows in groupby(result["ranking"], itemgetter("stage")):
+        _ranking(stage, list(rows), result["score"], ablation=not result["winner"])
+    _line(f"trials: {_counts({state: count for state, count in result['states'].items() if count})}{earlier}")
+    if result["winner"]:
+        _line(f"best: {shlex.join(f'{key}={spelt(value)}' for key, value in result['best'].items())}")
+        if runner_up := result["runner_up"]:
+            _line(f"it is {'within noise of' if result['within_noise'] else 'clearly ahead of'} {runner_up['name']}")
+        _line(f"model: {result['model']}")
+        _metrics(result)
+    _line(f"report: {result['report']}")
+    for table in result["tables"]:
+        _line(f"table: {table}")
+    if result["winner"]:
+        _promotion(result)
+
+
+def _ranking(stage: str, rows: list[Result], score: str, ablation: bool) -> None:
+    def cells(row: Result) -> list[str]:
+        mean = "" if row["score"] is None else f"{row['score']:.3f}" + (f" ± {s:.3f}" if (s := row["spread"]) else "")
+        gap = "" if row["difference"] is None else f"{row['difference']:+.3f} ({_range(row['difference_interval'])})"
+        return [str(row["rank"]), row["name"], mean, gap, row["state"]]
+
+    shown = rows if ablation else rows[:LISTED_SETTINGS]
+    _table(["", stage, f"val {score}", f"against the {'first' if ablation else 'best'}", ""], map(cells, shown))
+    if len(shown) < len(rows):
+        _line(f"and {len(rows) - len(shown)} more, which the report lists")
+
+
+def ui(result: Result) -> None:
+    _line(f"MLflow is starting at {result['url']}; Ctrl-C stops it")
+
+
+def _promotion(result: Result) -> None:
     if result.get("finished_earlier"):
         _line(f"champion: {result['champion'] or 'none'}")
     elif promotion := result.get("promotion"):

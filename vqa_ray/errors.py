@@ -17,6 +17,10 @@ class MediaError(UserError):
     """One file cannot be used. It costs that file only."""
 
 
+class Diverged(UserError):
+    """Training gave numbers that are not finite, and would again."""
+
+
 def nearest(wrong: str, valid: Iterable[str]) -> str:
     """A hint that names the valid value nearest to `wrong`, or all of them if none is near."""
     choices = list(valid)

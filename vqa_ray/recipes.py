@@ -1,6 +1,6 @@
 """Finds a job file by name or path, applies `KEY=VALUE` overrides and checks the result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -13,57 +13,85 @@ from vqa_ray.tasks import TASKS
 
 S = TypeVar("S", bound=Section)
 
+Tree = dict[str, Any]
+"""A job as its file has it, before it is checked."""
+
 _PACKAGE = Path(__file__).parent
 # Inside the package once installed from a wheel, and beside it in a checkout.
-JOBS = _PACKAGE / "jobs" if (_PACKAGE / "jobs").is_dir() else _PACKAGE.parent / "jobs"
+_SHIPPED = _PACKAGE if (_PACKAGE / "jobs").is_dir() else _PACKAGE.parent
+JOBS, SPACES = _SHIPPED / "jobs", _SHIPPED / "tune_spaces"
 
 
 def load_job(name: str, overrides: Sequence[str] = ()) -> Job:
-    shipped = {path.stem: path for path in sorted(JOBS.glob("*.yaml"))}
+    return parse_job(job_tree(name), overrides)
+
+
+def job_tree(name: str) -> Tree:
+    path, tree = read_recipe(name, JOBS, "job", "task: caption")
+    return {"name": path.stem} | tree
+
+
+def read_recipe(name: str, folder: Path, kind: str, example: str) -> tuple[Path, Tree]:
+    """The file of that `name` in `folder`, or else at that path, and what it holds."""
+    shipped = {path.stem: path for path in sorted(folder.glob("*.yaml"))}
     path = shipped.get(name, Path(name))
     if not path.is_file():
-        raise UserError(f"{name} is not a job file or a job's name; {nearest(name, shipped)}")
+        raise UserError(f"{name} is not a {kind} file or a {kind}'s name; {nearest(name, shipped)}")
     try:
         tree = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(tree, dict):
-        raise UserError(f"{path} is not a job: it should hold keys and values, such as `task: caption`")
-    return parse_job({"name": path.stem} | tree, overrides)
+        raise UserError(f"{path} is not a {kind}: it should hold keys and values, such as `{example}`")
+    return path, tree
 
 
-def parse_job(tree: dict[str, Any], overrides: Sequence[str] = ()) -> Job:
-    tree = _overridden(tree, overrides)
+def parse_job(tree: Tree, overrides: Sequence[str] = ()) -> Job:
+    tree = with_values(tree, parse_overrides(overrides))
+    return checked(job_class(tree), {"data": {}} | tree)
+
+
+def job_class(tree: Tree) -> type[Job]:
     task = str(tree.get("task") or "")
     if task not in TASKS:
         raise UserError(f"task: {task!r} is not a task; {nearest(task, TASKS)}")
     architecture = str(tree.get("architecture", next(iter(TASKS[task]))))
     if architecture not in TASKS[task]:
         raise UserError(f"architecture: {task} has no {architecture}; {nearest(architecture, TASKS[task])}")
-    return _checked(TASKS[task][architecture], tree)
+    return TASKS[task][architecture]
 
 
 def parse_labels(overrides: Sequence[str]) -> Labels:
-    return _checked(Scoring, _overridden({}, overrides)).data
+    return checked(Scoring, with_values({"data": {}}, parse_overrides(overrides))).data
 
 
-def _overridden(tree: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+def parse_overrides(overrides: Sequence[str]) -> dict[str, str]:
+    """In the order of each key's last use. Values stay text: the schema knows which are numbers."""
+    values: dict[str, str] = {}
     for override in overrides:
         key, equals, value = override.partition("=")
         if not equals:
             raise UserError(f"{override} is not an override; write KEY=VALUE")
-        tree = _with(tree, key.split("."), value)  # As text: the schema knows which values are numbers.
+        values.pop(key, None)
+        values[key] = value
+    return values
+
+
+def with_values(tree: Tree, values: Mapping[str, Any]) -> Tree:
+    """`tree` with `values`, by their dotted keys."""
+    for key, value in values.items():
+        tree = _with(tree, key.split("."), value)
     return tree
 
 
-def _checked(schema: type[S], tree: dict[str, Any]) -> S:
+def checked(schema: type[S], tree: Tree) -> S:
     try:
-        return schema.model_validate({"data": {}} | tree)
+        return schema.model_validate(tree)
     except ValidationError as error:
         raise UserError(_explain(error, schema)) from error
 
 
-def _with(tree: Any, path: list[str], value: str) -> Any:
+def _with(tree: Any, path: list[str], value: Any) -> Any:
     if not path:
         return value
     branch = tree if isinstance(tree, dict) else {}

@@ -1,5 +1,6 @@
 """The folder that holds features, unfinished runs and, by default, MLflow's records."""
 
+import json
 import os
 import shlex
 import shutil
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Any, BinaryIO, Self
 from uuid import uuid4
 
 from vqa_ray.errors import UserError
@@ -84,3 +85,28 @@ def whole_file(path: Path, like: Path | None = None) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def whole_folder(path: Path) -> Iterator[Path]:
+    """An empty folder to fill, which then takes the place of `path`. That is never there in part."""
+    partial, old = (path.with_name(f".{uuid4().hex}.partial") for _ in range(2))
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        if path.exists():
+            path.rename(old)
+        partial.rename(path)
+    finally:
+        for folder in partial, old:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def read_json(path: Path) -> Any:
+    """None if there is no such file."""
+    return json.loads(path.read_bytes()) if path.exists() else None
+
+
+def write_json(path: Path, value: object) -> None:
+    with whole_file(path) as file:
+        file.write(json.dumps(value).encode())

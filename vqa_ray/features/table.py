@@ -1,5 +1,6 @@
 """Features laid out for gathering batches at memory speed."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -102,14 +103,16 @@ Features = dict[str, FeatureTable]
 
 
 def map_features(examples: pa.Table, stores: Mapping[str, FeatureStore], folder: Path | None = None) -> Features:
-    """The features of `examples`. Processes that give the same `folder` share one copy."""
+    """The features of `examples`. Processes that give the same `folder` and need the same share one copy."""
     if not folder:
         with TemporaryDirectory(prefix="vqa-ray-") as own:
             return map_features(examples, stores, Path(own))
     features = {}
     for name, store in stores.items():
         inputs = Inputs.of(examples, name, store.stream)
-        features[name] = FeatureTable.mapped(store, list(inputs.sources), folder / name).arranged(inputs)
+        content = f"{store.stream.fingerprint} {store.stream.period} {' '.join(keys := list(inputs.sources))}"
+        path = folder / hashlib.sha256(content.encode()).hexdigest()[:24]
+        features[name] = FeatureTable.mapped(store, keys, path).arranged(inputs)
     return features
 
 

@@ -44,11 +44,14 @@ class Cluster:
 
     @cached_property
     def hardware(self) -> Hardware:
-        if not ray.is_initialized():
-            self._connect()
+        self.start()
         hardware = Hardware.choose(_launchable() or _running(), self.device)
         say(f"device: {hardware}")
         return hardware
+
+    def start(self) -> None:
+        if not ray.is_initialized():
+            self._connect()
 
     def idle_cpus(self) -> list[int]:
         if self.embedded:  # All ours, though Ray is slow to report those that extraction has just freed.
@@ -73,6 +76,11 @@ class Cluster:
         # With no dashboard, all that this server does is ask cloud metadata addresses for usage reports.
         with patch.object(Node, "start_api_server"):
             ray.init("local", include_dashboard=False, **quiet)
+
+
+def this_node() -> dict[str, str]:
+    """A label selector."""
+    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
 
 
 def silence(*loggers: str) -> None:

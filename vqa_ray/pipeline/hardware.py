@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import ceil
 from typing import NamedTuple, Self
 
 from vqa_ray.config import Device
 from vqa_ray.errors import UserError
 
 MAX_TRAINING_THREADS = 16
+
+Resources = dict[str, float]
 
 
 class Nodes(NamedTuple):
@@ -50,12 +53,21 @@ class Hardware:
             most = f"{self.workers} {'GPUs' if self.gpu else 'CPUs'}"
             raise UserError(f"train.workers={workers}, but the cluster can never have more than {most}")
 
-    def worker_resources(self, workers: int, idle_cpus: Sequence[int]) -> dict[str, float]:
+    def worker_resources(self, workers: int, idle_cpus: Sequence[int]) -> Resources:
         """What each training worker reserves: a GPU, or an equal part of the nodes' `idle_cpus`."""
         if self.gpu:
             return {"GPU": 1}
         fitting = (n for n in range(MAX_TRAINING_THREADS, 0, -1) if sum(cpus // n for cpus in idle_cpus) >= workers)
         return {"CPU": next(fitting, 1)}
+
+    def trial_slots(self, trials: int, workers: int, per_gpu: int, idle_cpus: Sequence[int]) -> tuple[int, Resources]:
+        """How many `trials` of so many `workers` run at once, and what each worker reserves."""
+        if self.gpu and workers == 1:  # NCCL cannot share a GPU.
+            sharing = min(per_gpu, ceil(trials / self.gpus))
+            # Ray counts in ten-thousandths, and would round a sixth up.
+            return min(trials, self.gpus * sharing), {"GPU": 10_000 // sharing / 10_000}
+        slots = min(trials, self.workers // workers)
+        return slots, self.worker_resources(slots * workers, idle_cpus)
 
     def __str__(self) -> str:
         return f"gpu (up to {self.gpus} GPUs and {self.cpus} CPUs)" if self.gpu else f"cpu (up to {self.cpus} CPUs)"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from filelock import FileLock, Timeout
@@ -17,14 +17,12 @@ from vqa_ray.errors import UserError
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.keys import file_key
 from vqa_ray.features.stream import Streams, pin_stream
-from vqa_ray.workspace import Workspace, whole_file
+from vqa_ray.workspace import Workspace, read_json, whole_file, write_json
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
-    revisions: dict[str, str]
-    """Of each encoder's weights."""
 
     @property
     def report(self) -> Path:
@@ -34,14 +32,18 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    def part(self, name: str) -> "RunFolder":
+        """Of a run within a sweep."""
+        return RunFolder(self.path / "winners" / name)
+
     def attempt(self) -> str:
         """A name that lasts through interruptions, until `clear`."""
-        if not (attempt := self._read("attempt.json")):
-            self._write("attempt.json", attempt := uuid4().hex)
+        if not (attempt := read_json(self.path / "attempt.json")):
+            write_json(self.path / "attempt.json", attempt := uuid4().hex)
         return str(attempt)
 
     def result(self) -> dict[str, Any] | None:
-        return self._read("result.json")
+        return read_json(self.path / "result.json")
 
     def keep_report(self, files: Mapping[str, bytes]) -> Path:
         for name, content in files.items():
@@ -50,24 +52,22 @@ class RunFolder:
         return self.report
 
     def finish(self, result: dict[str, Any]) -> None:
-        self._write("result.json", result)
+        write_json(self.path / "result.json", result)
         shutil.rmtree(self.checkpoints, ignore_errors=True)
 
     def clear(self) -> None:
         if self.path.exists():
             shutil.rmtree(self.path)
 
-    def _read(self, name: str) -> Any:
-        return json.loads((self.path / name).read_bytes()) if (self.path / name).exists() else None
 
-    def _write(self, name: str, value: object) -> None:
-        with whole_file(self.path / name) as file:
-            file.write(json.dumps(value).encode())
+class Sources(NamedTuple):
+    identity: list[Any]
+    """All that makes a run what it is."""
+    facts: dict[str, str]
+    """What MLflow shows of that, beside the job."""
 
 
-@contextmanager
-def claim(job: Job, dataset: Dataset, streams: Streams, workspace: Workspace) -> Iterator[RunFolder]:
-    """The folder of this job on this data, held against other drivers."""
+def sources_of(job: Job, dataset: Dataset, streams: Streams, workspace: Workspace) -> Sources:
     streams = streams | {name: pin_stream(settings, workspace) for name, settings in job.own_encoders.items()}
     # The device is left out, so that a run can resume on other hardware.
     identity = [
@@ -77,10 +77,17 @@ def claim(job: Job, dataset: Dataset, streams: Streams, workspace: Workspace) ->
         *map(file_key, job.files),
         *(dataset.examples[column].to_pylist() for column in ("media", "path") if job.indexes),
     ]
-    name = f"{job.name}-{hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]}"
+    revisions = {f"weights.{name}": stream.weights.revision for name, stream in streams.items()}
+    return Sources(identity, {"data.fingerprint": dataset.fingerprint} | revisions)
+
+
+@contextmanager
+def claim(title: str, identity: object, workspace: Workspace) -> Iterator[RunFolder]:
+    """The folder of the work with that `identity`, held against other drivers."""
+    name = f"{title}-{hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]}"
     try:
         lock = FileLock(workspace.runs / f"{name}.lock").acquire(timeout=0)
     except Timeout:
         raise UserError(f"another process is running this same job ({name}); wait for it to end") from None
     with lock:
-        yield RunFolder(workspace.runs / name, {name: stream.weights.revision for name, stream in streams.items()})
+        yield RunFolder(workspace.runs / name)

@@ -32,7 +32,9 @@ SHARDS_IN_FLIGHT = 2
 """For each CPU. A result waits in memory until those before it have been taken."""
 
 
-def solve(task: Solvable, train: pa.Table, val: pa.Table, stores: Stores, settings: Fit, cluster: Cluster) -> Solution:
+def solve(
+    task: Solvable, train: pa.Table, val: pa.Table, stores: Stores, settings: Fit, cluster: Cluster | None
+) -> Solution:
     alone = settings.workers == 1 and len(train) <= FEW_TO_SUMMARISE
     summaries = _map("summarise", task.summarise, train, stores, settings, None if alone else cluster)
     return task.solve(reduce(task.merge, summaries), val, stores)

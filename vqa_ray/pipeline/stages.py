@@ -1,12 +1,8 @@
 """The stages of a run: extract what is missing, train, evaluate, register."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
-
-import pyarrow as pa
-from safetensors.torch import load_file
 
 from vqa_ray import __version__
 from vqa_ray.config import GradientJob, Job
@@ -14,7 +10,7 @@ from vqa_ray.devices import local_device
 from vqa_ray.evaluation.report import run_report
 from vqa_ray.evaluation.scores import evaluate
 from vqa_ray.features.dataset import Dataset
-from vqa_ray.features.store import FeatureStore, stores_of
+from vqa_ray.features.store import stores_of
 from vqa_ray.features.stream import Streams
 from vqa_ray.features.table import map_features
 from vqa_ray.pipeline.cluster import Cluster
@@ -24,75 +20,75 @@ from vqa_ray.pipeline.models import challenge
 from vqa_ray.pipeline.run_folder import RunFolder
 from vqa_ray.pipeline.solve import build_index, solve
 from vqa_ray.pipeline.train import train
+from vqa_ray.pipeline.worker import Assignment
 from vqa_ray.tasks.task import Calibrable, Searchable, Solution, Solvable, Task, Trainable
-from vqa_ray.tracking.runs import Run, open_run
+from vqa_ray.tracking.runs import Run
 from vqa_ray.training.bundle import Bundle
-from vqa_ray.training.state import BEST, read_progress
+from vqa_ray.training.state import best_model, read_progress
 from vqa_ray.workspace import Workspace
 
 
 def run_stages(
-    job: Job, dataset: Dataset, streams: Streams, workspace: Workspace, cluster: Cluster, folder: RunFolder
-) -> dict[str, Any]:
-    facts = {"data.fingerprint": dataset.fingerprint}
-    facts |= {f"weights.{name}": revision for name, revision in folder.revisions.items()}
-    with open_run(workspace, job, folder.attempt(), facts) as run:
-        if job.train.workers > 1 or job.device == "gpu":
-            cluster.hardware.check_workers(job.train.workers)
-        dataset, extracted = extract(dataset, streams, workspace, cluster, job.precision)
-        dataset.check_trainable(job)
-
-        task, examples, added = fit_task(job, dataset.split("train"), streams, workspace, cluster)
-        stores = stores_of(streams, workspace)
-        if isinstance(task, Solvable):
-            task, model, shapes, training, left_out = solve(
-                task, examples, dataset.split("val"), stores, job.train, cluster
-            )
-        else:
-            task, model, shapes, training, left_out = _train(task, dataset, examples, stores, cluster, folder, run)
-        extracted["examples"] |= added | left_out
-        index = build_index(task, model, dataset.examples, stores, cluster) if isinstance(task, Searchable) else None
-
-        with TemporaryDirectory(prefix="vqa-ray-") as saved:
-            Bundle(job, task, model, shapes, streams, dataset.media, index).save(Path(saved))
-            scores = evaluate(Bundle.load(Path(saved), job.device != "cpu"), dataset, workspace)
-            run.log_scores(scores)
-            version = run.register(Path(saved), _tags(job, task.headline, scores))
-
-        result = {
-            "model": str(version),
-            "run_id": run.id,
-            "data_fingerprint": facts["data.fingerprint"],
-            **extracted,
-            "training": training,
-            **scores,
-            "promotion": challenge(job, version, dataset, workspace, cluster),
-        }
-        run.log_result(result)
-        figure = task.draw(model, index) if index and isinstance(task, Searchable) else None
-        run.log_report(folder.keep_report(run_report(job, result, figure)))
-    return result
-
-
-def _train(
-    task: Task,
+    job: Job,
     dataset: Dataset,
-    examples: pa.Table,
-    stores: Mapping[str, FeatureStore],
+    streams: Streams,
+    workspace: Workspace,
     cluster: Cluster,
     folder: RunFolder,
     run: Run,
-) -> Solution:
-    job, val = cast(GradientJob, task.job), dataset.split("val")
-    checkpoint = train(
-        job, cast(Trainable, task), dataset, examples, stores, cluster, folder.checkpoints, run.log_curves
-    )
+    trained: Path | None = None,
+) -> dict[str, Any]:
+    """Given the checkpoint of a sweep's trial that has `trained` this job, it goes on from there."""
+    fingerprint = dataset.fingerprint
+    if job.train.workers > 1 or job.device == "gpu":
+        cluster.hardware.check_workers(job.train.workers)
+    dataset, extracted = extract(dataset, streams, workspace, cluster, job.precision)
+    dataset.check_trainable(job)
+
+    task, examples, added = fit_task(job, dataset.split("train"), streams, workspace, cluster)
+    val, stores = dataset.split("val"), stores_of(streams, workspace)
+    if isinstance(task, Solvable):
+        solution = solve(task, examples, val, stores, job.train, cluster)
+    else:
+        assignment = Assignment(cast(GradientJob, job), cast(Trainable, task), examples, val, stores)
+        if not trained:
+            resources = cluster.hardware.worker_resources(job.train.workers, cluster.idle_cpus())
+            # A file that decodes this time and did not before changes the data, and so starts afresh.
+            trained = train(assignment, resources, folder.checkpoints / dataset.fingerprint, run.log_curves)
+        solution = _restored(assignment, trained)
+    task, model, shapes, training, left_out = solution
+    extracted["examples"] |= added | left_out
+    index = build_index(task, model, dataset.examples, stores, cluster) if isinstance(task, Searchable) else None
+
+    with TemporaryDirectory(prefix="vqa-ray-") as saved:
+        Bundle(job, task, model, shapes, streams, dataset.media, index).save(Path(saved))
+        scores = evaluate(Bundle.load(Path(saved), job.device != "cpu"), dataset, workspace)
+        run.log_scores(scores)
+        version = run.register(Path(saved), _tags(job, task.headline, scores))
+
+    result = {
+        "model": str(version),
+        "run_id": run.id,
+        "data_fingerprint": fingerprint,
+        **extracted,
+        "training": training,
+        **scores,
+        "promotion": challenge(job, version, dataset, workspace, cluster),
+    }
+    run.log_result(result)
+    figure = task.draw(model, index) if index and isinstance(task, Searchable) else None
+    run.log_report(folder.keep_report(run_report(job, result, figure)))
+    return result
+
+
+def _restored(assignment: Assignment, checkpoint: Path) -> Solution:
+    task: Task = assignment.task
+    val, model = assignment.val, best_model(task, checkpoint)
     shapes, best_epoch, history = read_progress(checkpoint)
-    model = task.build_model(shapes)
-    model.load_state_dict(load_file(checkpoint / BEST))
     training: dict[str, float] = {"epochs": len(history), "best_epoch": best_epoch}
     if isinstance(task, Calibrable) and len(val):
-        task = task.calibrated(model.to(local_device(job.device != "cpu")), val, map_features(val, stores))
+        model.to(local_device(task.job.device != "cpu"))
+        task = task.calibrated(model, val, map_features(val, assignment.stores))
         training["temperature"] = cast(Calibrable, task).temperature
     return Solution(task, model, shapes, training, {})
 

@@ -1,64 +1,49 @@
 """Runs the training loop on Ray Train."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from threading import Thread
 from typing import Any
 
-import pyarrow as pa
 import ray.train
 from ray.train.torch import TorchTrainer
 from ray.util.queue import Empty, Queue
 
-from vqa_ray.config import GradientJob
 from vqa_ray.errors import UserError
-from vqa_ray.features.dataset import Dataset
-from vqa_ray.features.store import FeatureStore
-from vqa_ray.pipeline.cluster import Cluster, root_cause, silence
+from vqa_ray.pipeline.cluster import root_cause, silence, this_node
+from vqa_ray.pipeline.hardware import Resources
 from vqa_ray.pipeline.rendezvous import ConfinedTorchConfig
 from vqa_ray.pipeline.worker import Assignment, work
 from vqa_ray.progress import stage
-from vqa_ray.tasks.task import Trainable
 from vqa_ray.training.state import Epoch, read_progress
 
 
 def train(
-    job: GradientJob,
-    task: Trainable,
-    dataset: Dataset,
-    examples: pa.Table,
-    stores: Mapping[str, FeatureStore],
-    cluster: Cluster,
-    folder: Path,
-    log_curves: Callable[[list[Epoch]], None],
+    assignment: Assignment, resources: Resources, folder: Path, log_curves: Callable[[list[Epoch]], None]
 ) -> Path:
-    """Trains on `examples`, from the newest checkpoint in `folder` if any. Returns the last checkpoint."""
+    """Trains from the newest checkpoint in `folder` if any, and returns the last. Each worker gets `resources`."""
     silence("ray.train")
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.1")  # Each epoch's report waits for a poll.
-    resources = cluster.hardware.worker_resources(job.train.workers, cluster.idle_cpus())
-    news = Queue(actor_options={"num_cpus": 0, "label_selector": _this_node()})
-    threads = int(resources.get("CPU", 1))
-    assignment = Assignment(job, task, examples, dataset.split("val"), stores, threads, news)
+    job, news = assignment.job, Queue(actor_options={"num_cpus": 0, "label_selector": this_node()})
     trainer = TorchTrainer(
         work,
-        train_loop_config={"assignment": assignment},
+        train_loop_config={"assignment": assignment, "threads": int(resources.get("CPU", 1)), "news": news},
         torch_config=ConfinedTorchConfig(),
         scaling_config=ray.train.ScalingConfig(
-            num_workers=job.train.workers, use_gpu=cluster.hardware.gpu, resources_per_worker=resources
+            num_workers=job.train.workers, use_gpu="GPU" in resources, resources_per_worker=resources
         ),
         run_config=ray.train.RunConfig(
-            # A file that decodes this time and did not before changes the data, and so starts afresh.
-            name=dataset.fingerprint,
-            storage_path=str(folder),
+            name=folder.name,
+            storage_path=str(folder.parent),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
             failure_config=ray.train.FailureConfig(max_failures=job.train.max_failures),
         ),
     )
     fitting = _in_background(trainer.fit)
-    headline = "train_loss" if job.train.with_validation else f"val_{task.headline}"
+    headline = "train_loss" if job.train.with_validation else f"val_{assignment.task.headline}"
     with stage("train (epochs)", job.train.epochs) as bar:
         for item in _until_done(news, fitting):
             if isinstance(item, UserError):
@@ -76,10 +61,6 @@ def train(
         log_curves(history)
         bar.show(len(history), f"kept epoch {best}, {headline} {history[best - 1][headline]:.3f}", len(history))
     return checkpoint
-
-
-def _this_node() -> dict[str, str]:
-    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
 
 
 def _in_background(function: Callable[[], Any]) -> Future[Any]:

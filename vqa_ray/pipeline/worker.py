@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
@@ -22,7 +23,7 @@ from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.table import Features, map_features, take
 from vqa_ray.tasks.task import Trainable
 from vqa_ray.training import ranks
-from vqa_ray.training.loop import Split, fit
+from vqa_ray.training.loop import Split, Stop, fit
 from vqa_ray.training.state import State
 
 
@@ -33,31 +34,33 @@ class Assignment:
     train: pa.Table
     val: pa.Table
     stores: Mapping[str, FeatureStore]
-    threads: int
-    news: Queue
-    """To the driver, which alone draws progress and talks to MLflow: epochs done, a history, or an error."""
+    stop: Stop | None = None
+
+    def splits(self, features: Features) -> tuple[Split, Split]:
+        """From the `features` of the training examples and then the validation ones."""
+        train, val = np.split(np.arange(len(self.train) + len(self.val)), [len(self.train)])
+        return Split(self.train, take(features, train)), Split(self.val, take(features, val))
 
 
-def work(config: dict[str, Assignment]) -> None:
-    assignment = config["assignment"]
+def work(config: dict[str, Any]) -> None:
     try:
-        _train(assignment)
+        _train(**config)
     except UserError as error:  # Returned, not raised: a restart would only meet it again.
-        assignment.news.put(error)
+        config["news"].put(error)
 
 
-def _train(assignment: Assignment) -> None:
-    torch.set_num_threads(assignment.threads)
-    train, val = assignment.train, assignment.val
-    features = _shared_features(pa.concat_tables([train, val]), assignment.stores)
-    rows = np.arange(len(train) + len(val))
+def _train(assignment: Assignment, threads: int, news: Queue) -> None:
+    """`news` goes to the driver, which alone draws progress and talks to MLflow: epochs done, or a history."""
+    torch.set_num_threads(threads)
+    examples = pa.concat_tables([assignment.train, assignment.val])
+    train, val = assignment.splits(_shared_features(examples, assignment.stores))
     told = time.monotonic()
 
     def advance(epochs: float) -> None:
         nonlocal told
         if ranks.rank() == 0 and time.monotonic() - told > 1:
             told = time.monotonic()
-            assignment.news.put(epochs)
+            news.put(epochs)
 
     def report(state: State) -> None:
         if ranks.rank() > 0:
@@ -66,19 +69,20 @@ def _train(assignment: Assignment) -> None:
         with TemporaryDirectory(prefix="vqa-ray-") as folder:
             state.save(Path(folder))
             ray.train.report(state.history[-1], ray.train.Checkpoint.from_directory(folder))
-        assignment.news.put(state.history)
+        news.put(state.history)
 
     checkpoint = ray.train.get_checkpoint()
     with checkpoint.as_directory() if checkpoint else nullcontext() as folder:
         fit(
             assignment.job,
             assignment.task,
-            Split(train, take(features, rows[: len(train)])),
-            Split(val, take(features, rows[len(train) :])) if len(val) else None,
+            train,
+            val if len(val.examples) else None,
             ray.train.torch.get_device(),
             report,
             Path(folder) if folder else None,
             advance,
+            assignment.stop,
         )
 
 

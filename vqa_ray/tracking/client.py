@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
@@ -62,3 +63,10 @@ def mlflow_errors() -> Iterator[None]:
         yield
     except MlflowException as error:
         raise UserError(f"MLflow: {error.message}") from error
+
+
+def all_pages(search: Any) -> list[Any]:
+    found = list(page := search())
+    while page.token:
+        found += (page := search(page_token=page.token))
+    return found

@@ -10,7 +10,7 @@ from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from vqa_ray.errors import UserError, nearest
-from vqa_ray.tracking.client import connect, local_database, mlflow_errors, tracking_uri
+from vqa_ray.tracking.client import all_pages, connect, local_database, mlflow_errors, tracking_uri
 from vqa_ray.workspace import Workspace
 
 CHAMPION = "champion"
@@ -51,7 +51,7 @@ class Registry:
             raise UserError(f"{reference} is not a model; write name, name@alias or name/3")
         name, alias, number = parts[1], parts[2] or CHAMPION, parts[3]
         if not (model := self._model(name)):
-            names = [model.name for model in _all_pages(self.client.search_registered_models)]
+            names = [model.name for model in all_pages(self.client.search_registered_models)]
             raise UserError(f"no model is named {name}; {nearest(name, names) if names else 'run a job first'}")
         if not (number := number or model.aliases.get(alias)):
             raise UserError(f"{name} has no {alias}; name a version, as in {name}/1, or promote one")
@@ -97,8 +97,8 @@ def list_versions(workspace: Workspace) -> list[dict[str, Any]]:
     if _is_unused(workspace):
         return []
     client = connect(workspace)
-    versions = [Version.of(version) for version in _all_pages(client.search_model_versions)]
-    models = {model.name: model for model in _all_pages(client.search_registered_models)}
+    versions = [Version.of(version) for version in all_pages(client.search_model_versions)]
+    models = {model.name: model for model in all_pages(client.search_registered_models)}
     listed = []
     for version in sorted(versions, key=lambda version: (version.name, version.number)):
         if "vqa_ray.version" not in version.tags:
@@ -123,10 +123,3 @@ def _is_unused(workspace: Workspace) -> bool:
     """Asked first, so that a mistyped workspace is not created."""
     database = local_database(workspace)
     return bool(database and not database.exists())
-
-
-def _all_pages(search: Any) -> list[Any]:
-    found = list(page := search())
-    while page.token:
-        found += (page := search(page_token=page.token))
-    return found

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from vqa_ray import __version__
@@ -18,30 +18,58 @@ from vqa_ray.tracking.pyfunc import add_flavour
 from vqa_ray.tracking.registry import Version
 from vqa_ray.workspace import Workspace
 
+ATTEMPT = "vqa_ray.attempt"
+# MLflow's own limits.
+LONGEST_NAME, LONGEST_TAG = 250, 5000
+
 
 @dataclass(frozen=True)
 class Run:
     client: MlflowClient
+    experiment: str
     id: str
     name: str
+    """Of its experiment, and of the model that it registers."""
+
+    @classmethod
+    def start(
+        cls, client: MlflowClient, experiment: str, name: str, title: str, tags: dict[str, str], values: dict[str, Any]
+    ) -> Self:
+        """The run with that `ATTEMPT` among its `tags`, which is new unless it was interrupted."""
+        if earlier := client.search_runs([experiment], f"tags.`{ATTEMPT}` = '{tags[ATTEMPT]}'"):
+            client.update_run(run_id := earlier[0].info.run_id, "RUNNING")
+            logged = earlier[0].data.params
+        else:
+            tags = tags | {"vqa_ray.version": __version__}
+            run_id, logged = client.create_run(experiment, tags=tags, run_name=title[:LONGEST_NAME]).info.run_id, {}
+        client.log_batch(run_id, params=[Param(key, str(value)) for key, value in values.items() if key not in logged])
+        return cls(client, experiment, run_id, name)
 
     def log_curves(self, history: Sequence[Mapping[str, float]]) -> None:
         """Logs the epochs that MLflow lacks. After an interruption, a checkpoint can be ahead of it."""
         logged = max((point.step for point in self.client.get_metric_history(self.id, "train_loss")), default=0)
-        self._log({epoch: metrics for epoch, metrics in enumerate(history, 1) if epoch > logged})
+        self.log_metrics({epoch: metrics for epoch, metrics in enumerate(history, 1) if epoch > logged})
 
     def log_scores(self, scores: dict[str, Any]) -> None:
         """As `test.cider`, `test.cider.low`, `test.prior.cider` and so on."""
         metrics = dotted(scores["metrics"]) | dotted(scores["controls_by_split"])
         for name, (low, high) in dotted(scores["intervals"]).items():
             metrics |= {f"{name}.low": low, f"{name}.high": high}
-        self._log({0: metrics})
+        self.log_metrics({0: metrics})
+
+    def log_metrics(self, steps: Mapping[int, Mapping[str, float]]) -> None:
+        now = int(time.time() * 1000)
+        points = [Metric(name, value, now, step) for step, metrics in steps.items() for name, value in metrics.items()]
+        self.client.log_batch(self.id, points)
+
+    def log_tags(self, tags: Mapping[str, object]) -> None:
+        """For what a resumed run may change, as it cannot change a parameter."""
+        self.client.log_batch(self.id, tags=[RunTag(name, str(value)[:LONGEST_TAG]) for name, value in tags.items()])
 
     def log_result(self, result: dict[str, Any]) -> None:
         self.client.log_dict(self.id, result, "result.json")
-        for name, value in result.get("training", {}).items():  # Tags, since a resumed run may not change a parameter.
-            if not isinstance(value, list):
-                self.client.set_tag(self.id, f"training.{name}", value)
+        found = result.get("training", {})
+        self.log_tags({f"training.{name}": value for name, value in found.items() if not isinstance(value, list)})
 
     def log_report(self, folder: Path) -> None:
         self.client.log_artifacts(self.id, str(folder))
@@ -57,37 +85,34 @@ class Run:
         source = f"{self.client.get_run(self.id).info.artifact_uri}/model"
         return Version.of(self.client.create_model_version(self.name, source, self.id, dict(tags)))
 
-    def _log(self, steps: Mapping[int, Mapping[str, float]]) -> None:
-        now = int(time.time() * 1000)
-        points = [Metric(name, value, now, step) for step, metrics in steps.items() for name, value in metrics.items()]
-        self.client.log_batch(self.id, points)
+    @contextmanager
+    def lasting(self) -> Iterator[Self]:
+        """Ends the run as the block ends."""
+        try:
+            yield self
+        except BaseException as error:
+            with suppress(MlflowException):
+                self.client.set_terminated(self.id, "FAILED" if isinstance(error, Exception) else "KILLED")
+            raise
+        self.client.set_terminated(self.id)
+
+
+def start_run(workspace: Workspace, name: str, attempt: str, title: str, values: dict[str, Any]) -> Run:
+    """In the experiment of that `name`, with `values` as its parameters."""
+    client = connect(workspace)
+    if not client.get_experiment_by_name(name):
+        artifacts = workspace.artifacts.as_uri() if local_database(workspace) else None
+        with _unless_it_exists():
+            client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+    experiment = client.get_experiment_by_name(name).experiment_id
+    return Run.start(client, experiment, name, f"{title}-{attempt[:6]}", {ATTEMPT: attempt}, values)
 
 
 @contextmanager
 def open_run(workspace: Workspace, job: Job, attempt: str, facts: Mapping[str, Any]) -> Iterator[Run]:
-    """The run tagged `attempt`, which is new unless it was interrupted. `facts` join the job's parameters."""
-    with mlflow_errors():
-        client = connect(workspace)
-        if not client.get_experiment_by_name(job.name):
-            artifacts = workspace.artifacts.as_uri() if local_database(workspace) else None
-            with _unless_it_exists():
-                client.create_experiment(job.name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
-        experiment = client.get_experiment_by_name(job.name).experiment_id
-        if earlier := client.search_runs([experiment], f"tags.`vqa_ray.attempt` = '{attempt}'"):
-            run_id = earlier[0].info.run_id
-            client.update_run(run_id, "RUNNING")
-        else:
-            tags = {"vqa_ray.attempt": attempt, "vqa_ray.version": __version__}
-            run_id = client.create_run(experiment, tags=tags, run_name=f"{job.name}-{attempt[:6]}").info.run_id
-            parameters = dotted(job.model_dump(mode="json")) | dict(facts)
-            client.log_batch(run_id, params=[Param(name, str(value)) for name, value in parameters.items()])
-        try:
-            yield Run(client, run_id, job.name)
-        except BaseException as error:
-            with suppress(MlflowException):
-                client.set_terminated(run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
-            raise
-        client.set_terminated(run_id)
+    """`facts` join the job's parameters."""
+    with mlflow_errors(), start_run(workspace, job.name, attempt, job.name, job.values | dict(facts)).lasting() as run:
+        yield run
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from vqa_ray.config import GradientJob, Precision
 from vqa_ray.devices import autocast, device_of
-from vqa_ray.errors import UserError
+from vqa_ray.errors import Diverged
 from vqa_ray.features.inputs import Indices
 from vqa_ray.features.table import Features, take
 from vqa_ray.tasks.scoring import score
@@ -22,6 +22,8 @@ from vqa_ray.training import ranks
 from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.schedule import Schedule
 from vqa_ray.training.state import Epoch, State
+
+Stop = Callable[[list[Epoch]], bool]
 
 
 class Split(NamedTuple):
@@ -38,10 +40,12 @@ def fit(
     report: Callable[[State], None],
     checkpoint: Path | None = None,
     advance: Callable[[float], None] = lambda epochs: None,
+    stop: Stop | None = None,
 ) -> State:
-    """Trains until the epochs or the patience run out. With no `val`, it keeps the last epoch.
+    """Trains until the epochs or the patience run out, or `stop` says so. With no `val`, it keeps the last epoch.
 
     Every rank calls `report` after each epoch, and `advance` after each step with the epochs done so far.
+    Only the first rank asks `stop`, after each epoch.
     """
     torch.manual_seed(job.seed)
     shapes = {column: table.shape for column, table in train.features.items()}
@@ -53,18 +57,25 @@ def fit(
     replica = ranks.replicate(state.model)
     validate = _validator(job, task.quick(), val) if val else lambda model: {}
 
-    while (done := len(state.history)) < job.train.epochs and done - state.best_epoch < job.train.patience:
+    while not has_run_out(job, done := len(state.history), state.best_epoch):
         epoch = {"train_loss": train_epoch(schedule, state, replica, samples, advance)}
         if not math.isfinite(epoch["train_loss"]):
-            raise UserError(f"training diverged in epoch {done + 1}; lower train.learning_rate")
-        epoch["learning_rate"] = schedule.learning_rate((done + 1) * schedule.epoch_steps - 1)
+            raise Diverged(f"training diverged in epoch {done + 1}; lower train.learning_rate")
+        steps = (done + 1) * schedule.epoch_steps
+        epoch |= {"steps": steps, "learning_rate": schedule.learning_rate(steps - 1)}
         _share_statistics(state)
         state.history.append(epoch | validate(state.average))
         best = state.history[state.best_epoch - 1]
         if not (done and val) or _merit(job, task, state.history[-1]) > _merit(job, task, best):
             state.best_epoch, state.best = done + 1, deepcopy(state.average.state_dict())
         report(state)
+        if stop and ranks.gather(ranks.rank() == 0 and stop(state.history))[0]:
+            break
     return state
+
+
+def has_run_out(job: GradientJob, epochs: int, best_epoch: int) -> bool:
+    return epochs >= job.train.epochs or epochs - best_epoch >= job.train.patience
 
 
 def backward(replica: nn.Module, samples: Samples, batch: Indices, precision: Precision) -> Tensor:

@@ -24,11 +24,15 @@ class Schedule:
         """Less in a long run: decay that keeps 500 clips from being learnt by heart would erase 500,000."""
         return self.job.train.weight_decay * min(1, FULL_DECAY_STEPS / self.steps) ** 0.5
 
+    @property
+    def warmup_steps(self) -> float:
+        settings = self.job.train
+        in_epochs = math.inf if settings.warmup_epochs is None else settings.warmup_epochs * self.epoch_steps
+        return min(settings.warmup_steps, in_epochs)
+
     def learning_rate(self, done: int) -> float:
         """For the step after `done` others."""
-        settings, step = self.job.train, done + 1
-        in_epochs = math.inf if settings.warmup_epochs is None else settings.warmup_epochs * self.epoch_steps
-        warmup = max(min(settings.warmup_steps, in_epochs), 1)
+        settings, step, warmup = self.job.train, done + 1, max(self.warmup_steps, 1)
         if settings.schedule == "noam":
             peak = settings.learning_rate * (self.job.model.width * max(warmup, SHORTEST_NOAM_WARMUP)) ** -0.5
             return peak * min(step / warmup, (warmup / step) ** 0.5)

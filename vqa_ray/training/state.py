@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from vqa_ray.devices import device_of
 from vqa_ray.errors import UserError
-from vqa_ray.tasks.task import Shapes
+from vqa_ray.tasks.task import Shapes, Task
 
 FORMAT_VERSION = 1
-BEST = "best.safetensors"
+BEST, PROGRESS = "best.safetensors", "progress.json"
 
 Epoch = dict[str, float]
 """One epoch's losses and validation scores."""
@@ -49,9 +49,13 @@ class State:
         for index, moments in self.optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": moment for name, moment in moments.items()}
         save_tensors(tensors, folder / "state.safetensors")
+        self.save_best(folder)
+
+    def save_best(self, folder: Path) -> None:
+        """The part of a checkpoint that is needed once training has ended."""
         save_tensors(self.best, folder / BEST)
         progress = {"format": FORMAT_VERSION} | Progress(self.shapes, self.best_epoch, self.history)._asdict()
-        (folder / "progress.json").write_text(json.dumps(progress))
+        (folder / PROGRESS).write_text(json.dumps(progress))
 
     def restore(self, folder: Path) -> None:
         tensors = load_file(folder / "state.safetensors")
@@ -73,7 +77,13 @@ def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
 
 
 def read_progress(folder: Path) -> Progress:
-    progress = json.loads((folder / "progress.json").read_bytes())
+    progress = json.loads((folder / PROGRESS).read_bytes())
     if progress.pop("format") > FORMAT_VERSION:
         raise UserError(f"{folder} is a checkpoint of a newer vqa-ray; upgrade, or start afresh with --force")
     return Progress(**progress)
+
+
+def best_model(task: Task, folder: Path) -> nn.Module:
+    model = task.build_model(read_progress(folder).shapes)
+    model.load_state_dict(load_file(folder / BEST))
+    return model

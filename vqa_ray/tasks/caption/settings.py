@@ -54,6 +54,7 @@ class CaptionJob(GradientJob):
     implementation: ClassVar[str] = "vqa_ray.tasks.caption.task:CaptionTask"
     scoring: ClassVar[str] = "vqa_ray.tasks.caption.metrics:caption_scorer"
     output: ClassVar[str] = "caption"
+    after_fit: ClassVar[tuple[str, ...]] = (*GradientJob.after_fit, "model.positions", "model.tied_output")
 
     model: CaptionSettings = CaptionSettings()
     vocabulary: Vocabulary = Vocabulary()

@@ -79,6 +79,10 @@ class TagsJob(Job):
     lists: ClassVar[bool] = True
     indexes: ClassVar[bool] = True
     uses_labels: ClassVar[bool] = True
+    after_fit: ClassVar[tuple[str, ...]] = (
+        *("decode", "map"),
+        *(f"space.{name}" for name in SpaceSettings.model_fields if name not in ("clusters", "third_view")),
+    )
 
     architecture: str = "cca"
     tags: Tags = Tags()

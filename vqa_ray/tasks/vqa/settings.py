@@ -51,6 +51,7 @@ class AttentionSettings(Transformer):
 
 class AttentionJob(VqaJob):
     implementation: ClassVar[str] = "vqa_ray.tasks.vqa.attention.task:AttentionTask"
+    after_fit: ClassVar[tuple[str, ...]] = (*VqaJob.after_fit, "model.members")
 
     question: TextFeatures = TextFeatures()
     model: AttentionSettings = AttentionSettings()
@@ -76,6 +77,7 @@ class LstmSettings(Model):
 
 class LstmJob(VqaJob):
     implementation: ClassVar[str] = "vqa_ray.tasks.vqa.lstm.task:LstmTask"
+    after_fit: ClassVar[tuple[str, ...]] = (*VqaJob.after_fit, "model")
 
     words: Words = Words()
     model: LstmSettings = LstmSettings()
@@ -106,6 +108,7 @@ class Counting(Section):
 class ChoiceJob(VqaJob):
     implementation: ClassVar[str] = "vqa_ray.tasks.vqa.choice.task:ChoiceTask"
     chooses: ClassVar[bool] = True
+    after_fit: ClassVar[tuple[str, ...]] = (*VqaJob.after_fit, "captions.dropout")
 
     use: Use = Use()
     objects: ObjectFeatures = ObjectFeatures()

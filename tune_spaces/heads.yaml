@@ -1,0 +1,3 @@
+# Attention heads, from the study of dainelli98/video-caption. They need a width that 24 divides.
+#   vqa-ray tune caption-videomae heads data.format=msrvtt data.annotations=… data.media=…
+model.heads: [2, 3, 4, 6, 8]

@@ -1,0 +1,44 @@
+"""A sweep. This part decides whether there is anything to do, and loads no torch."""
+
+from typing import Any
+
+from vqa_ray.pipeline.cluster import Cluster
+from vqa_ray.pipeline.run import pin_job, read_dataset, recounted
+from vqa_ray.pipeline.run_folder import claim, sources_of
+from vqa_ray.sweeps.space import Sweep
+from vqa_ray.tracking.registry import Registry, is_registered
+from vqa_ray.workspace import Workspace
+
+
+def run_sweep(sweep: Sweep, workspace: Workspace, force: bool = False) -> dict[str, Any]:
+    """The sweep's result. A finished one gives it again without starting Ray, and an unfinished one resumes."""
+    job, dataset = sweep.jobs[0], read_dataset(sweep.jobs[0], workspace)
+    dataset.check_trainable(job)
+    readers = {repr((job.streams, job.own_encoders, job.files)): job for job in sweep.jobs}.values()
+    encodings = [pin_job(job, workspace) for job in readers]
+    identity = [
+        [
+            sources_of(job, dataset, streams, workspace).identity
+            for job, streams in zip(readers, encodings, strict=True)
+        ],
+        sweep.identity,
+    ]
+    with claim(f"{job.name}-sweep", identity, workspace) as folder:
+        result = None if force else folder.result()
+        is_whole = result and not result["states"]["failed"]
+        if result and is_whole and (sweep.is_ablation or is_registered(workspace, result["winner"]["run_id"])):
+            result |= recounted(result, dataset, encodings[0]) | {"trained": 0, "finished_earlier": True}
+        else:
+            from vqa_ray.pipeline.sweep_stages import run_sweep_stages
+
+            if force:
+                folder.clear()
+            with Cluster(job.device) as cluster:
+                result = run_sweep_stages(sweep, dataset, encodings, workspace, cluster, folder)
+            folder.finish(result)
+            result |= {"finished_earlier": False}
+    champion = Registry(workspace).champion(job.name)
+    files = {"report": str(folder.report / "report.html"), "tables": sorted(map(str, folder.report.glob("[!.r]*")))}
+    if result["winner"]:
+        result["winner"] |= {"report": str(folder.part(result["winner"]["trial"]).report / "report.html")}
+    return result | {"champion": str(champion) if champion else None} | files

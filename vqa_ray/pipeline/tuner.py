@@ -1,0 +1,120 @@
+"""Runs what a stage owes on Ray Tune."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.search import Searcher
+
+from vqa_ray.config import GradientJob
+from vqa_ray.errors import UserError
+from vqa_ray.pipeline.clerk import Clerk
+from vqa_ray.pipeline.cluster import Cluster, root_cause, silence, this_node
+from vqa_ray.pipeline.trial import Bench, run_trial, scratch_folder
+from vqa_ray.sweeps.records import Outcome
+from vqa_ray.sweeps.stopping import Referee
+
+TUNE_ENVIRONMENT = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # MLflow has it all.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Else Ctrl-C would look like the end of the sweep.
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+# A trial that only drives Ray Train must still ask for something.
+DRIVER_ONLY = {"memory": 2**20}
+CLEANING_TIMEOUT_S = 5
+
+
+class Proposer(Searcher):
+    def __init__(self, clerk: Clerk) -> None:
+        super().__init__()
+        self.clerk = clerk
+
+    def suggest(self, trial_id: str) -> Any:
+        if trial := self.clerk.next_trial():
+            return {"trial": trial}
+        return Searcher.FINISHED if self.clerk.board.is_over else None
+
+    def on_trial_complete(self, *_: object, **__: object) -> None:
+        """The `Listener` hears more."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles it, for a way of resuming that would miss the last seconds. We have `Records`."""
+        return {}
+
+
+class Listener(tune.Callback):
+    def __init__(self, clerk: Clerk) -> None:
+        self.clerk = clerk
+
+    def on_trial_result(self, trial: Any, result: dict[str, Any], **_: object) -> None:
+        if "outcome" in result:
+            self.clerk.end(trial.config["trial"], result["outcome"])
+        else:
+            self.clerk.advance(trial.config["trial"], result["history"])
+
+    def on_trial_error(self, trial: Any, **_: object) -> None:
+        self.clerk.end(trial.config["trial"], Outcome("failed", root_cause(trial.get_error()).splitlines()[0]))
+
+    __getstate__ = Proposer.__getstate__
+
+
+def run_trials(clerk: Clerk, assignments: Mapping[str, Any], cluster: Cluster, folder: Path, scratch: str) -> None:
+    """Until the `clerk`'s board owes none. Tune's own files go in `folder`, which every node can reach."""
+    silence("ray.tune", "ray.train", "ray.air")
+    os.environ.update(TUNE_ENVIRONMENT)
+    board, stage, jobs = clerk.board, clerk.board.stage, clerk.board.upcoming()
+    workers = max(job.train.workers if isinstance(job, GradientJob) else 1 for job in jobs)
+    trials = stage.trials - board.progress
+    slots, resources = cluster.hardware.trial_slots(trials, workers, stage.options.per_gpu, cluster.idle_cpus())
+    judged = stage.stops_early and isinstance(jobs[0], GradientJob)
+    referee = ray.remote(num_cpus=0, label_selector=this_node())(Referee).remote(board.curves) if judged else None
+    bench = Bench(assignments, clerk.checkpoints, scratch, resources, workers > 1, referee)
+    tuner = tune.Tuner(
+        tune.with_resources(
+            tune.with_parameters(run_trial, bench=bench),
+            tune.PlacementGroupFactory([DRIVER_ONLY if bench.distributed else resources]),
+        ),
+        tune_config=tune.TuneConfig(
+            search_alg=Proposer(clerk),
+            num_samples=-1,
+            max_concurrent_trials=slots,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name=folder.name,
+            storage_path=str(folder.parent),
+            verbose=0,
+            callbacks=[Listener(clerk)],
+            failure_config=tune.FailureConfig(max_failures=jobs[0].train.max_failures),
+        ),
+    )
+    _clean(folder, scratch)
+    try:
+        tuner.fit()
+    except tune.TuneError as error:
+        raise UserError(f"the sweep failed; the same command resumes it: {root_cause(error)}") from error
+    finally:
+        _clean(folder, scratch)
+        if referee:
+            ray.kill(referee)
+
+
+def _clean(folder: Path, scratch: str) -> None:
+    """Also of what a killed driver left, which a crash of the machine may have damaged."""
+    shutil.rmtree(folder, ignore_errors=True)
+    _remove_scratch(scratch)
+    nodes = [{"ray.io/node-id": node["NodeID"]} for node in ray.nodes() if node["Alive"]]
+    remove = ray.remote(num_cpus=0)(_remove_scratch)
+    removals = [remove.options(label_selector=node).remote(scratch) for node in nodes if node != this_node()]
+    with suppress(ray.exceptions.RayError):
+        ray.get(removals, timeout=CLEANING_TIMEOUT_S)
+
+
+def _remove_scratch(name: str) -> None:
+    shutil.rmtree(scratch_folder(name), ignore_errors=True)

@@ -1,0 +1,68 @@
+"""What a sweep keeps between commands: how each trial ended, and what a search has proposed."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from vqa_ray.config import Job
+from vqa_ray.sweeps.stage import Setting, Values
+from vqa_ray.sweeps.stopping import Curve
+from vqa_ray.workspace import read_json, write_json
+
+State = Literal["finished", "stopped", "diverged", "failed"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    id: str
+    setting: Setting
+    repeat: int
+    """Which of the stage's seeds it has, from 0."""
+    job: Job
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: State
+    cause: str | None = None
+    seconds: float = 0
+    headline: str = ""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """Of the kept weights, on validation, as the job predicts."""
+    draws: list[float] = field(default_factory=list)
+    """The headline score on each resample of the validation files, which are the same for every trial."""
+    history: list[dict[str, float]] = field(default_factory=list)
+    best_epoch: int = 0
+    curve: Curve | None = None
+
+    @property
+    def score(self) -> float | None:
+        return self.metrics.get(self.headline)
+
+
+class Records:
+    def __init__(self, folder: Path, data_fingerprint: str) -> None:
+        self.folder, self.data_fingerprint = folder, data_fingerprint
+        saved = {path.stem: _outcome(read_json(path)) for path in folder.glob("trials/[!.]*.json")}
+        self.outcomes = {trial: outcome for trial, outcome in saved.items() if outcome.state != "failed"}
+        """A trial that failed in an earlier command is owed again. One that diverged would only do so again."""
+
+    def trial(self, setting: Setting, repeat: int, job: Job) -> Trial:
+        identity = json.dumps([job.model_dump(mode="json", exclude={"device"}), self.data_fingerprint])
+        return Trial(hashlib.sha256(identity.encode()).hexdigest()[:16], setting, repeat, job)
+
+    def keep(self, trial: Trial, outcome: Outcome) -> None:
+        write_json(self.folder / "trials" / f"{trial.id}.json", asdict(outcome))
+        self.outcomes[trial.id] = outcome
+
+    def proposals(self, stage: str) -> list[Values]:
+        return read_json(self.folder / "proposals" / f"{stage}.json") or []
+
+    def keep_proposals(self, stage: str, proposals: list[Values]) -> None:
+        write_json(self.folder / "proposals" / f"{stage}.json", proposals)
+
+
+def _outcome(saved: dict[str, Any]) -> Outcome:
+    return Outcome(**saved | {"curve": saved["curve"] and Curve(*saved["curve"])})

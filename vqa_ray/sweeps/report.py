@@ -1,0 +1,2 @@
+def sweep_report(sweep, boards, result):
+    return {"report.html": b""}

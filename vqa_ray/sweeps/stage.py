@@ -1,0 +1,176 @@
+"""One stage of a sweep: a job, and the ways in which its trials differ from it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from math import inf, prod
+from random import Random
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from vqa_ray.config import Job, Section
+from vqa_ray.recipes import Tree, job_class, parse_job, with_values
+
+Values = dict[str, Any]
+"""By a job's dotted keys."""
+
+SEARCHED_SETTINGS = 30
+ABLATION_SEEDS = 3
+CHECKED_CORNERS = 300
+
+
+class Options(Section):
+    settings: PositiveInt | None = None
+    seeds: Annotated[int, Field(ge=1, le=100)] | None = None
+    stop_early: bool = True
+    per_gpu: Annotated[int, Field(ge=1, le=64)] = 4
+
+
+class Range(Section):
+    low: float
+    high: float
+    log: bool = False
+    step: PositiveFloat | None = None
+    whole: bool = False
+    """It follows from the key."""
+
+    @model_validator(mode="after")
+    def _can_be_drawn_from(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError("low must be below high")
+        if self.log and (self.low <= 0 or self.step):
+            raise ValueError("a log range starts above 0, and has no step")
+        return self
+
+    def __contains__(self, value: object) -> bool:
+        inside = isinstance(value, int | float) and self.low <= value <= self.high
+        return inside and (not self.step or value in self.values)
+
+    @property
+    def size(self) -> float:
+        return inf if not (step := self.step or self.whole) else (self.high - self.low) / step * (1 + 1e-9) // 1 + 1
+
+    @property
+    def values(self) -> list[float]:
+        return [self.rounded(self.low + place * (self.step or 1)) for place in range(int(self.size))]
+
+    def rounded(self, value: float) -> float:
+        """To a number that a person can type again."""
+        digits = 12 if self.step or self.high - self.low < abs(self.high) / 10 else 3
+        return round(value) if self.whole else min(max(float(f"{value:.{digits}g}"), self.low), self.high)
+
+
+Axis = list[Any] | Range
+
+
+class Setting(NamedTuple):
+    name: str
+    values: Values
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    tree: Tree
+    options: Options
+    axes: Mapping[str, Axis] = field(default_factory=dict)
+    variants: Mapping[str, Values] = field(default_factory=dict)
+    fixed: frozenset[str] = frozenset()
+    """The keys that this stage's own space sets, whatever won before it."""
+
+    @property
+    def keys(self) -> list[str]:
+        """Those that vary."""
+        return [*self.axes, *dict.fromkeys(key for values in self.variants.values() for key in values)]
+
+    @property
+    def seeds(self) -> int:
+        return self.options.seeds or (ABLATION_SEEDS if self.variants else 1)
+
+    @property
+    def stops_early(self) -> bool:
+        return self.options.stop_early and not self.variants
+
+    @property
+    def settings(self) -> int:
+        """How many are tried."""
+        ranged = any(isinstance(axis, Range) for axis in self.axes.values())
+        wanted = self.options.settings or (SEARCHED_SETTINGS if ranged else inf)
+        return len(self.variants) or int(min(wanted, self._size))
+
+    @property
+    def trials(self) -> int:
+        return self.settings * self.seeds
+
+    @property
+    def searched(self) -> bool:
+        """Whether there are more, so that Optuna picks."""
+        return self.settings < self._size
+
+    @property
+    def schema(self) -> type[Job]:
+        return job_class(self.tree)
+
+    def after(self, winners: Values) -> Self:
+        kept = {key: value for key, value in winners.items() if key not in self.fixed}
+        return replace(self, tree=with_values(self.tree, kept))
+
+    def job(self, setting: Setting, repeat: int = 0) -> Job:
+        """Raises `UserError`. Each `repeat` has the next seed."""
+        job = parse_job(with_values(self.tree, setting.values))
+        return job.model_copy(update={"seed": (job.seed + repeat) % 2**32})
+
+    def named(self, values: Values) -> Setting:
+        uses = Counter(key.rpartition(".")[2] for key in self.axes)
+        short = {key: last if uses[last := key.rpartition(".")[2]] == 1 else key for key in self.axes}
+        return Setting(" ".join(f"{short[key]}={spelt(value)}" for key, value in values.items()), values)
+
+    @property
+    def first(self) -> Setting:
+        if self.variants:
+            return self.planned()[0]
+        return self.named({key: ends(axis)[0] for key, axis in self.axes.items()})
+
+    def planned(self) -> list[Setting]:
+        """Every setting. Of a search, some that between them have each listed value and each range's ends."""
+        if self.variants:
+            return [Setting(*variant) for variant in self.variants.items()]
+        if not self.searched:
+            return self._grid({key: a.values if isinstance(a, Range) else a for key, a in self.axes.items()})
+        lists, first, rng = {key: ends(axis) for key, axis in self.axes.items()}, self.first.values, Random(0)
+        singles = [first | {key: value} for key, values in lists.items() for value in values]
+        mixed = [{key: rng.choice(values) for key, values in lists.items()} for _ in range(CHECKED_CORNERS)]
+        return list({setting.name: setting for setting in map(self.named, singles + mixed)}.values())
+
+    def foreseen(self) -> list[Setting]:
+        """Settings that between them have each `Job.preparation` that a search can ask for."""
+        early = self.schema.shapes_fit
+        return self._grid({key: ends(axis)[: None if early(key) else 1] for key, axis in self.axes.items()})
+
+    def _grid(self, lists: Mapping[str, Sequence[Any]]) -> list[Setting]:
+        return [self.named(dict(zip(lists, values, strict=True))) for values in product(*lists.values())]
+
+    @property
+    def _size(self) -> float:
+        return prod(axis.size if isinstance(axis, Range) else len(axis) for axis in self.axes.values())
+
+
+def ends(axis: Axis) -> list[Any]:
+    return [axis.rounded(axis.low), axis.rounded(axis.high)] if isinstance(axis, Range) else axis
+
+
+def value_of(job: Job, key: str) -> Any:
+    """A list of one stands for its item, as it does in a file."""
+    value = job.values.get(key)
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
+def spelt(value: object) -> str:
+    """As an override gives it."""
+    if isinstance(value, list):
+        return ",".join(map(spelt, value))
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return str(value).lower() if isinstance(value, bool) else "null" if value is None else str(value)

@@ -1,0 +1,78 @@
+"""A sweep in MLflow: a parent run, and a child for each trial."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from mlflow.exceptions import MlflowException
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
+
+from vqa_ray.sweeps.records import Outcome, Trial
+from vqa_ray.sweeps.space import Sweep
+from vqa_ray.sweeps.stage import Stage
+from vqa_ray.tracking.client import all_pages, mlflow_errors
+from vqa_ray.tracking.runs import ATTEMPT, Run, start_run
+from vqa_ray.workspace import Workspace
+
+TRIAL = "vqa_ray.trial"
+
+
+class SweepRuns:
+    def __init__(self, parent: Run) -> None:
+        self.parent = parent
+        query = f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{parent.id}' and attributes.status != 'FINISHED'"
+        self.open = {
+            found.data.tags[TRIAL]: Run(parent.client, parent.experiment, found.info.run_id, parent.name)
+            for found in all_pages(partial(parent.client.search_runs, [parent.experiment], query))
+            if found.info.status != "FAILED"
+        }
+        """The children that have not ended, by `Trial.id`."""
+
+    def start(self, stage: Stage, trial: Trial, facts: Mapping[str, Any]) -> Run:
+        parent, title = self.parent, trial.setting.name + f" seed={trial.job.seed}" * (stage.seeds > 1)
+        tags = {ATTEMPT: f"{parent.id}-{trial.id}", TRIAL: trial.id, MLFLOW_PARENT_RUN_ID: parent.id}
+        tags |= {"sweep.stage": stage.name, "sweep.setting": trial.setting.name}
+        values = trial.job.values | dict(facts)
+        self.open[trial.id] = Run.start(parent.client, parent.experiment, parent.name, title, tags, values)
+        return self.open[trial.id]
+
+    def end(self, trial: str, outcome: Outcome) -> None:
+        run = self.open.pop(trial)
+        run.log_curves(outcome.history)
+        scores = {f"val.{name}": score for name, score in outcome.metrics.items()}
+        run.log_metrics({0: scores | {"seconds": outcome.seconds}})
+        run.log_tags({"sweep.state": outcome.state, "sweep.cause": outcome.cause or ""})
+        run.client.set_terminated(run.id, "FAILED" if outcome.cause else "FINISHED")
+
+    def log_result(self, result: dict[str, Any]) -> None:
+        self.parent.log_result(result)
+        self.parent.log_metrics({0: {f"best.val.{result['score']}": result["best_score"]}})
+        self.parent.log_tags({f"best.{key}": value for key, value in result["best"].items()})
+
+    @contextmanager
+    def resumed(self, stage: Stage, trial: Trial, facts: Mapping[str, Any]) -> Iterator[Run]:
+        """The child of a trial that has ended, to go on with."""
+        self.start(stage, trial, facts)
+        with self.open.pop(trial.id).lasting() as run:
+            yield run
+
+
+@contextmanager
+def open_sweep(
+    workspace: Workspace, sweep: Sweep, attempt: str, outcomes: Mapping[str, Outcome]
+) -> Iterator[SweepRuns]:
+    """Its runs, with any of the `outcomes` that an interruption kept from MLflow."""
+    first, *others = (job.values for job in sweep.jobs)
+    shared = {key: value for key, value in first.items() if all(own.get(key) == value for own in others)}
+    values = shared | {"sweep.space": sweep.name, "sweep.trials": sweep.trials}
+    with mlflow_errors(), start_run(workspace, first["name"], attempt, f"{sweep.name}-sweep", values).lasting() as run:
+        runs = SweepRuns(run)
+        for trial in runs.open.keys() & outcomes.keys():
+            runs.end(trial, outcomes[trial])
+        try:
+            yield runs
+        finally:
+            with suppress(MlflowException):
+                for child in runs.open.values():
+                    child.client.set_terminated(child.id, "KILLED")
