@@ -64,7 +64,9 @@ def sweep(result: Result) -> None:
     if result["winner"]:
         _line(f"best: {shlex.join(f'{key}={spelt(value)}' for key, value in result['best'].items())}")
         if runner_up := result["runner_up"]:
-            _line(f"it is {'within noise of' if result['within_noise'] else 'clearly ahead of'} {runner_up['name']}")
+            doubt = ", with one seed; sweep.seeds=3 tests that" * (runner_up["seeds"] == 1)
+            verdict = "within noise of {}" if result["within_noise"] else "ahead of {}" + doubt
+            _line(f"it is {verdict.format(runner_up['name'])}")
         _line(f"model: {result['model']}")
         _metrics(result)
     _line(f"report: {result['report']}")

@@ -11,6 +11,7 @@ from vqa_ray.errors import UserError
 
 # What else these operations take is a relation, a name or a place in the picture.
 ABOUT_ATTRIBUTES = re.compile(r"(filter|verify|choose)(?! (rel|name|hposition|vposition)$)( .*)?")
+COMMON_ATTRIBUTES = set(Path(__file__).with_name("common_attributes.txt").read_text().split())
 
 
 class Step(Layout):

@@ -37,10 +37,11 @@ def as_text(cell: str) -> str:
     return re.sub(f"^{FORMULA}", "'", cell)
 
 
-def _write_csv(rows: Sequence[Row], file: BinaryIO) -> None:
+def write_csv(rows: Sequence[Row], file: BinaryIO) -> None:
     writer = csv.writer(text := StringIO())
     writer.writerow(rows[0])
-    writer.writerows([as_text(_cell(value)) for value in row.values()] for row in rows)
+    for row in rows:
+        writer.writerow(value if type(value) in (int, float) else as_text(_cell(value)) for value in row.values())
     file.write(text.getvalue().encode())
 
 
@@ -61,7 +62,7 @@ FORMATS = {
         lambda path: [json.loads(line) for line in _text(path).split("\n") if line.strip()],
         lambda rows, file: file.writelines(f"{json.dumps(row)}\n".encode() for row in rows),
     ),
-    ".csv": Format(_read_csv, _write_csv),
+    ".csv": Format(_read_csv, write_csv),
     ".json": Format(lambda path: json.loads(_text(path)), lambda rows, file: file.write(json.dumps(rows).encode())),
 }
 

@@ -14,7 +14,8 @@ from vqa_ray.features.inputs import Indices
 from vqa_ray.features.store import stores_of
 from vqa_ray.features.table import Features, map_features
 from vqa_ray.progress import stage
-from vqa_ray.tasks.scoring import score, summarise
+from vqa_ray.tasks.scoring import by_example, score, summarise
+from vqa_ray.tasks.task import Predicted
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.workspace import Workspace
 
@@ -28,16 +29,21 @@ class Scores(NamedTuple):
     intervals: dict[str, list[float]]
     controls: dict[str, dict[str, float]]
     beats_controls: bool
+    predicted: Predicted
 
 
-def evaluate(bundle: Bundle, dataset: Dataset, workspace: Workspace) -> dict[str, Any]:
-    """The scores of each held-out split that has examples, as `--json` gives them."""
+def evaluate(bundle: Bundle, dataset: Dataset, workspace: Workspace) -> dict[Split, Scores]:
+    """The scores of each held-out split that has examples."""
     splits = {name: examples for name in HELD_OUT if len(examples := dataset.split(name))}
     scored: dict[Split, Scores] = {}
     with stage("evaluate", sum(map(len, splits.values()))) as bar:
         for name, examples in splits.items():
             scored[name] = score_split(bundle, examples, features_of(bundle, examples, workspace))
             bar.show(sum(len(splits[done]) for done in scored))
+    return scored
+
+
+def as_result(scored: dict[Split, Scores]) -> dict[str, Any]:
     # A final fit may have nothing left to be scored on.
     first, last = ([*scored.values()][end] if scored else None for end in (0, -1))
     return {
@@ -76,6 +82,7 @@ def score_split(bundle: Bundle, examples: pa.Table, features: Features) -> Score
         {name: interval(scores) for name, scores in ours.items()},
         {name: summarise(scorer, control) for name, control in controls.items()},
         all(beats(ours[headline], resampled(scorer, control, files)[headline]) for control in controls.values()),
+        Predicted(examples, outputs, *(by_example(scorer, own, headline) for own in (statistics, controls["prior"]))),
     )
 
 

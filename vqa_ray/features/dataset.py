@@ -125,6 +125,10 @@ class Dataset:
         return self.examples.filter(pc.field("split") == name)
 
     @property
+    def last_held_out(self) -> pa.Table:
+        return self.split("test") or self.split("val")
+
+    @property
     def media(self) -> pa.Table:
         """The `media_key` and `split` of each file."""
         return self.examples.group_by(["media_key", "split"]).aggregate([])

@@ -1,8 +1,8 @@
 """Small pictures of files, for pages."""
 
 import os
-from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 
@@ -14,23 +14,24 @@ from vqa_ray.config import ImageFeatures
 from vqa_ray.errors import MediaError
 from vqa_ray.features.keys import content_key
 from vqa_ray.media.files import read_media
+from vqa_ray.pages import data_url
 
 PICTURE = ImageFeatures(size=144, fit="crop", selection="keyframes")
 THREADS = 4  # Each holds a whole file.
 
 
-def thumbnails(items: pa.Table) -> list[str | None]:
+def thumbnails(items: pa.Table, picture: ImageFeatures = PICTURE) -> list[str | None]:
     """A data URL for each `path`, unless the file is gone or no longer has its `media_key`."""
     with ThreadPoolExecutor(THREADS) as pool:
-        return list(pool.map(_thumbnail, items["path"].to_pylist(), items["media_key"].to_pylist()))
+        return list(pool.map(partial(_thumbnail, picture), items["path"].to_pylist(), items["media_key"].to_pylist()))
 
 
-def _thumbnail(path: str | bytes, key: str) -> str | None:
+def _thumbnail(picture: ImageFeatures, path: str | bytes, key: str) -> str | None:
     try:
         if content_key(content := read_media(Path(os.fsdecode(path)))) != key:
             return None
-        (frame,) = media.decode(content, PICTURE)
+        (frame,) = media.decode(content, picture)
     except MediaError:
         return None
     Image.fromarray(frame).save(file := BytesIO(), "JPEG", quality=70)
-    return f"data:image/jpeg;base64,{b64encode(file.getvalue()).decode()}"
+    return data_url("image/jpeg", file.getvalue())

@@ -17,7 +17,7 @@ from vqa_ray.progress import say
 from vqa_ray.recipes import load_job
 from vqa_ray.tracking.client import local_database, tracking_uri
 from vqa_ray.training.predictor import Predictor, Query
-from vqa_ray.workspace import Workspace, program
+from vqa_ray.workspace import Workspace
 
 SAMPLES = 5
 ENCODER = ["features.encoder=facebook/dinov2-small", "features.size=112"]
@@ -77,7 +77,7 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
                 shlex.join(["curl", "-F", f"file=@{image}", "-F", question, "http://127.0.0.1:8000/vqa"]),
                 shlex.join(["curl", "http://127.0.0.1:8000/search?q=red+circle"]),
             ],
-            "Open MLflow": [shlex.join([program("mlflow"), "ui", "--backend-store-uri", tracking_uri(workspace)])],
+            "Open MLflow": [workspace.command("ui") if local_database(workspace) else tracking_uri(workspace)],
         },
     }
 

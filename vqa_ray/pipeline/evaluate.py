@@ -7,16 +7,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vqa_ray.config import Job, Mask
-from vqa_ray.datasets.gqa import question_files
+from vqa_ray.config import Mask
 from vqa_ray.devices import local_device
 from vqa_ray.errors import UserError
-from vqa_ray.evaluation.attributes import attribute_terms
-from vqa_ray.evaluation.drops import drop, versions
-from vqa_ray.evaluation.scores import evaluate
+from vqa_ray.evaluation.scores import as_result, evaluate
 from vqa_ray.features.dataset import Dataset, among
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.extract import extract
+from vqa_ray.pipeline.masking import drops, job_attributes
 from vqa_ray.pipeline.models import open_model, reconfigured
 from vqa_ray.pipeline.perturb import mask_questions
 from vqa_ray.workspace import Workspace
@@ -39,7 +37,7 @@ def evaluate_model(
         raise UserError(f"--mask is for questions, and {version} is a {job.task} model")
     if attributes and "attributes" not in masks:
         raise UserError("--attributes goes with --mask attributes")
-    terms = {mask: _attributes(job, attributes) if mask == "attributes" else None for mask in masks}
+    terms = {mask: job_attributes(job, attributes) if mask == "attributes" else None for mask in masks}
 
     other_data = job.data.annotations != trained.job.data.annotations
     dataset = Dataset.read(job, workspace, "test" if other_data else None, held_out=True)
@@ -48,25 +46,12 @@ def evaluate_model(
     dataset = dataset.with_splits(pc.if_else(picked, "val", dataset.examples["split"]))
     dataset = dataset.without(among("media_key", bundle.media_keys("train")), "seen_in_training")
     dataset.check_losses(job.data.max_lost_share)
-    copies = {mask: mask_questions(_last_split(dataset)["question"].to_pylist(), terms[mask]) for mask in terms}
+    copies = {mask: mask_questions(dataset.last_held_out["question"].to_pylist(), terms[mask]) for mask in terms}
     with Cluster(job.device) as cluster:
         dataset, extracted = extract(dataset, bundle.streams, workspace, cluster, job.precision)
         dataset.check_losses(job.data.max_lost_share)
         if not len(dataset.examples):
             raise UserError(f"the data has no validation or test examples that {version} did not train on")
-        asked = {mask: versions(_last_split(dataset), copies[mask]) for mask in copies}
-        for examples in (examples for tables in asked.values() for examples in tables.values()):
-            extract(Dataset(examples), bundle.streams, workspace, cluster, job.precision, here=True)
+        masked = {"masks": drops(bundle, dataset.last_held_out, copies, workspace, cluster)} if masks else {}
     result = {"model": str(version), "data_fingerprint": dataset.fingerprint}
-    result |= extracted | evaluate(bundle, dataset, workspace)
-    return result | ({"masks": {mask: drop(bundle, asked[mask], workspace) for mask in asked}} if asked else {})
-
-
-def _last_split(dataset: Dataset) -> pa.Table:
-    return dataset.split("test") or dataset.split("val")
-
-
-def _attributes(job: Job, given: Path | None) -> set[str]:
-    annotations = job.data.annotations
-    paths = annotations.values() if isinstance(annotations, dict) else [annotations]
-    return attribute_terms(given, [file for path in paths if job.data.format == "gqa" for file in question_files(path)])
+    return result | extracted | as_result(evaluate(bundle, dataset, workspace)) | masked

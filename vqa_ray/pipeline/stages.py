@@ -8,7 +8,7 @@ from vqa_ray import __version__
 from vqa_ray.config import GradientJob, Job
 from vqa_ray.devices import local_device
 from vqa_ray.evaluation.report import run_report
-from vqa_ray.evaluation.scores import evaluate
+from vqa_ray.evaluation.scores import as_result, evaluate
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.store import stores_of
 from vqa_ray.features.stream import Streams
@@ -16,6 +16,7 @@ from vqa_ray.features.table import map_features
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.extract import extract
 from vqa_ray.pipeline.fit import fit_task
+from vqa_ray.pipeline.masking import reported_drops
 from vqa_ray.pipeline.models import challenge
 from vqa_ray.pipeline.run_folder import RunFolder
 from vqa_ray.pipeline.solve import build_index, solve
@@ -62,22 +63,18 @@ def run_stages(
 
     with TemporaryDirectory(prefix="vqa-ray-") as saved:
         Bundle(job, task, model, shapes, streams, dataset.media, index).save(Path(saved))
-        scores = evaluate(Bundle.load(Path(saved), job.device != "cpu"), dataset, workspace)
+        bundle = Bundle.load(Path(saved), job.device != "cpu")
+        scores = as_result(scored := evaluate(bundle, dataset, workspace))
         run.log_scores(scores)
         version = run.register(Path(saved), _tags(job, task.headline, scores))
-
-    result = {
-        "model": str(version),
-        "run_id": run.id,
-        "data_fingerprint": fingerprint,
-        **extracted,
-        "training": training,
-        **scores,
-        "promotion": challenge(job, version, dataset, workspace, cluster),
-    }
-    run.log_result(result)
-    figure = task.draw(model, index) if index and isinstance(task, Searchable) else None
-    run.log_report(folder.keep_report(run_report(job, result, figure)))
+        result: dict[str, Any] = {"model": str(version), "run_id": run.id, "data_fingerprint": fingerprint}
+        result |= {**extracted, "training": training, **scores}
+        if job.asks and scored:
+            result["masks"] = reported_drops(bundle, dataset.last_held_out, workspace, cluster)
+        result["promotion"] = challenge(job, version, dataset, workspace, cluster)
+        run.log_result(result)
+        history = read_progress(trained).history if trained else []
+        run.log_report(folder.keep_report(run_report(bundle, result, history, scored)))
     return result
 
 

@@ -16,13 +16,8 @@ def run_sweep(sweep: Sweep, workspace: Workspace, force: bool = False) -> dict[s
     dataset.check_trainable(job)
     readers = {repr((job.streams, job.own_encoders, job.files)): job for job in sweep.jobs}.values()
     encodings = [pin_job(job, workspace) for job in readers]
-    identity = [
-        [
-            sources_of(job, dataset, streams, workspace).identity
-            for job, streams in zip(readers, encodings, strict=True)
-        ],
-        sweep.identity,
-    ]
+    sources = [sources_of(job, dataset, own, workspace) for job, own in zip(readers, encodings, strict=True)]
+    identity = [sweep.identity, *(own.identity for own in sources)]
     with claim(f"{job.name}-sweep", identity, workspace) as folder:
         result = None if force else folder.result()
         is_whole = result and not result["states"]["failed"]
@@ -38,7 +33,8 @@ def run_sweep(sweep: Sweep, workspace: Workspace, force: bool = False) -> dict[s
             folder.finish(result)
             result |= {"finished_earlier": False}
     champion = Registry(workspace).champion(job.name)
-    files = {"report": str(folder.report / "report.html"), "tables": sorted(map(str, folder.report.glob("[!.r]*")))}
+    page = folder.report / "report.html"
+    files = {"report": str(page), "tables": [str(path) for path in sorted(folder.report.glob("[!.]*")) if path != page]}
     if result["winner"]:
         result["winner"] |= {"report": str(folder.part(result["winner"]["trial"]).report / "report.html")}
     return result | {"champion": str(champion) if champion else None} | files

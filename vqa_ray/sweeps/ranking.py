@@ -7,6 +7,7 @@ from typing import Any, cast, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import stdtrit
 
 from vqa_ray.evaluation.intervals import interval
 from vqa_ray.sweeps.board import Board, Entry
@@ -66,14 +67,11 @@ def _row(entry: Entry, reference: Entry) -> Row:
 
 
 def over_seeds(draws: Sequence[ArrayLike]) -> NDArray[np.float64]:
-    """From `draws` [seeds, resamples of the files] to what their mean could be with other files and other seeds.
-
-    Resampling shows how a seed's luck differs from file to file, but not the part that all files share. That is
-    what the seeds' own scores vary by beyond it, and from so few it follows Student's t.
-    """
+    """From `draws` [seeds, resamples of the files] to what their mean could be with other files and other seeds."""
     table = np.array(draws)
-    mean, seeds = table.mean(0), len(table)
+    seeds, resamples = table.shape
     if seeds == 1:
-        return mean
-    shared = table.mean(1).var(ddof=1) - (table - mean).var(1).sum() / (seeds - 1)
-    return mean + np.sqrt(max(shared, 0) / seeds) * np.random.default_rng(0).standard_t(seeds - 1, len(mean))
+        return table[0]
+    # By Student's t: resampling so few seeds would give intervals far too narrow.
+    luck = stdtrit(seeds - 1, (np.random.default_rng(0).permutation(resamples) + 0.5) / resamples)
+    return table.mean(0) + luck * table.mean(1).std(ddof=1) / np.sqrt(seeds)

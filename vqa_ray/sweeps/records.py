@@ -65,4 +65,5 @@ class Records:
 
 
 def _outcome(saved: dict[str, Any]) -> Outcome:
-    return Outcome(**saved | {"curve": saved["curve"] and Curve(*saved["curve"])})
+    curve = saved.pop("curve")
+    return Outcome(**saved, curve=curve and Curve(*curve))

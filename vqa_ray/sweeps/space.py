@@ -47,6 +47,12 @@ class Sweep:
         return bool(self.stages[0].variants)
 
     @property
+    def shared(self) -> Values:
+        """What all its jobs have alike."""
+        first, *others = (job.values for job in self.jobs)
+        return {key: value for key, value in first.items() if all(own.get(key) == value for own in others)}
+
+    @property
     def identity(self) -> list[Any]:
         """All that decides its trials, and nothing of where they run."""
         jobs = [job.model_dump(mode="json", exclude={"device"}) for job in self.jobs]

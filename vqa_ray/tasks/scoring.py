@@ -9,6 +9,8 @@ from scipy.sparse import csr_array
 
 Statistics: TypeAlias = NDArray[np.float64] | csr_array
 
+DENSE_ROWS = 8192
+
 
 class Scorer(Protocol):
     """Scores predictions for a fixed list of examples."""
@@ -22,6 +24,12 @@ class Scorer(Protocol):
 
 def score(scorer: Scorer, predictions: Sequence[Any]) -> dict[str, float]:
     return summarise(scorer, scorer.statistics(predictions))
+
+
+def by_example(scorer: Scorer, statistics: Statistics, name: str) -> NDArray[np.float64]:
+    """The score of that `name`, of each example by itself."""
+    parts = (csr_array(statistics[start : start + DENSE_ROWS]) for start in range(0, statistics.shape[0], DENSE_ROWS))
+    return np.concatenate([scorer.scores(part.toarray())[name] for part in parts])
 
 
 def summarise(scorer: Scorer, statistics: Statistics) -> dict[str, float]:

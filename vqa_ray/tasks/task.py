@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 import numpy as np
 import pyarrow as pa
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from vqa_ray.config import Job
@@ -148,6 +149,20 @@ class Groundable(Protocol):
 class Augmentable(Protocol):
     def augmented(self, examples: pa.Table, stores: Mapping[str, FeatureStore]) -> dict[str, pa.Table]:
         """More examples to train on, by how they were made of the training `examples`."""
+
+
+class Predicted(NamedTuple):
+    examples: pa.Table
+    outputs: Sequence[Any]
+    merits: NDArray[np.float64]
+    """Each example's own headline score, or NaN if that does not count it."""
+    prior_merits: NDArray[np.float64]
+
+
+@runtime_checkable
+class Analysable(Protocol):
+    def analysis(self, predicted: Predicted) -> str:
+        """What kinds of errors were made, as a part of a page."""
 
 
 @runtime_checkable

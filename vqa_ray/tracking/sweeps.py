@@ -63,10 +63,11 @@ def open_sweep(
     workspace: Workspace, sweep: Sweep, attempt: str, outcomes: Mapping[str, Outcome]
 ) -> Iterator[SweepRuns]:
     """Its runs, with any of the `outcomes` that an interruption kept from MLflow."""
-    first, *others = (job.values for job in sweep.jobs)
-    shared = {key: value for key, value in first.items() if all(own.get(key) == value for own in others)}
-    values = shared | {"sweep.space": sweep.name, "sweep.trials": sweep.trials}
-    with mlflow_errors(), start_run(workspace, first["name"], attempt, f"{sweep.name}-sweep", values).lasting() as run:
+    values = sweep.shared | {"sweep.space": sweep.name, "sweep.trials": sweep.trials}
+    with (
+        mlflow_errors(),
+        start_run(workspace, sweep.jobs[0].name, attempt, f"{sweep.name}-sweep", values).lasting() as run,
+    ):
         runs = SweepRuns(run)
         for trial in runs.open.keys() & outcomes.keys():
             runs.end(trial, outcomes[trial])

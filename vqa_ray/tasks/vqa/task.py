@@ -19,7 +19,8 @@ from vqa_ray.errors import UserError, some
 from vqa_ray.features.inputs import Indices, distinct
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.table import Features, ranges, take
-from vqa_ray.tasks.task import PREDICT_BATCH, Prediction, Samples, Shapes, predict_texts
+from vqa_ray.tasks.task import PREDICT_BATCH, Predicted, Prediction, Samples, Shapes, predict_texts
+from vqa_ray.tasks.vqa.analysis import analysis
 from vqa_ray.tasks.vqa.answers import Vocabulary, shares
 from vqa_ray.tasks.vqa.metrics import AnswerScorer, consensus
 from vqa_ray.tasks.vqa.mirror import mirrored
@@ -158,6 +159,9 @@ class VqaTask(ABC, Generic[J]):
 
     def scored(self, model: nn.Module, examples: pa.Table, features: Features) -> list[str]:
         return predict_texts(self, model, examples, features)
+
+    def analysis(self, predicted: Predicted) -> str:
+        return analysis(self.answers, predicted)
 
     def quick(self) -> Self:
         return replace(self, brief=True)
