@@ -92,6 +92,18 @@ def test_mlflow_holds_parameters_curves_and_scores(trained):
     ]
 
 
+def test_a_vqa_report_shows_errors_and_the_masking_drops(trained, page):
+    result, _ = trained[1]["vqa"]
+    page.goto(Path(result["report"]).as_uri())
+    counts = page.locator(".confusion").first.locator("td").all_inner_texts()
+    assert sum(int(count.strip() or 0) for count in counts) == result["examples"]["test"]
+    masked = result["masks"]["attributes"]
+    assert 0 < masked["changed"] < result["examples"]["test"]
+    assert f"{masked['drop']:.3f}" in page.locator("tr", has_text="attributes").inner_text()
+    best, worst, _ = (part.locator("small").first.inner_text() for part in page.locator(".examples").all())
+    assert (best.split()[1], worst.split()[1]) == ("1.00", "0.00")
+
+
 def test_evaluate_gives_the_runs_scores(trained):
     workspace, runs = trained
     result, _ = cli(workspace, "evaluate", "vqa@champion")

@@ -25,3 +25,19 @@ def test_a_request_that_can_never_be_met_is_an_error():
 @pytest.mark.parametrize(("workers", "idle", "cpus"), [(1, [8], 8), (3, [8], 2), (4, [3, 3, 3], 1), (2, [0], 1)])
 def test_cpu_workers_share_the_idle_cores_and_still_fit(workers, idle, cpus):
     assert Hardware.choose(LAPTOP, "auto").worker_resources(workers, idle) == {"CPU": cpus}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "trials", "workers", "expected"),
+    [
+        (LAPTOP, 162, 1, (8, {"CPU": 1})),
+        (LAPTOP, 3, 1, (3, {"CPU": 2})),
+        (LAPTOP, 162, 3, (2, {"CPU": 1})),
+        (AUTOSCALING, 162, 1, (48, {"GPU": 0.1666})),
+        (AUTOSCALING, 9, 1, (9, {"GPU": 0.5})),
+        (AUTOSCALING, 5, 1, (5, {"GPU": 1})),
+        (AUTOSCALING, 162, 2, (4, {"GPU": 1})),
+    ],
+)
+def test_trials_fill_the_cluster_and_share_a_gpu_only_if_they_must(nodes, trials, workers, expected):
+    assert Hardware.choose(nodes, "auto").trial_slots(trials, workers, 6, [8]) == expected

@@ -1,5 +1,6 @@
 """Finds a job file by name or path, applies `KEY=VALUE` overrides and checks the result."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -22,6 +23,15 @@ _SHIPPED = _PACKAGE if (_PACKAGE / "jobs").is_dir() else _PACKAGE.parent
 JOBS, SPACES = _SHIPPED / "jobs", _SHIPPED / "tune_spaces"
 
 
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """PyYAML would keep the last of two equal keys, in silence."""
+        uses = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        if twice := [key for key, count in uses.items() if count > 1]:
+            raise yaml.YAMLError(f"{twice[0]} is given twice")
+        return super().construct_mapping(node, deep)
+
+
 def load_job(name: str, overrides: Sequence[str] = ()) -> Job:
     return parse_job(job_tree(name), overrides)
 
@@ -38,7 +48,7 @@ def read_recipe(name: str, folder: Path, kind: str, example: str) -> tuple[Path,
     if not path.is_file():
         raise UserError(f"{name} is not a {kind} file or a {kind}'s name; {nearest(name, shipped)}")
     try:
-        tree = yaml.safe_load(path.read_bytes())
+        tree = yaml.load(path.read_bytes(), _Loader)
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(tree, dict):

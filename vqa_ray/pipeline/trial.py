@@ -135,7 +135,7 @@ def _appeal(referee: Any, trial: str, job: GradientJob, headline: str, history: 
 def _curve(job: GradientJob, headline: str, history: list[Epoch]) -> Curve:
     schedule = Schedule(job, int(history[0]["steps"]))
     scores = [epoch[f"val_{headline}"] for epoch in history]
-    return Curve(scores, job.train.epochs, schedule.epoch_steps, schedule.warmup_steps)
+    return Curve(scores, job.train.epochs, schedule.epoch_steps, schedule.warmup_steps, job.train.patience)
 
 
 def _scored(outcome: Outcome, task: Task, model: torch.nn.Module, val: Split) -> Outcome:

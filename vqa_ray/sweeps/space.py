@@ -14,6 +14,8 @@ from vqa_ray.sweeps.stage import Axis, Options, Range, Setting, Stage, Values, v
 MAX_TRIALS = 10_000
 SHARED = "task", "architecture", "name", "seed", "device", "promote", "data", "train.with_validation"
 """What all trials have alike, or their scores could not be compared."""
+RANGE_WORDS = "low", "high", "min", "max"
+"""The last two only so that the error can name the right ones."""
 NO_DATA = {"format": "", "annotations": ".", "media": "."}
 
 
@@ -126,19 +128,23 @@ def _read(name: str, staged_in: Path | None = None) -> Space:
             raise UserError("a space has either keys with lists or ranges, or variants, or stages")
         if staged_in and not axes:
             raise UserError("a stage has keys with lists or ranges")
+        variants = {str(name): _flat(own or {}) for name, own in variants.items()}
     stages = [_read(each, path) for each in names]
     if len({stage.name for stage in stages}) < len(stages):
         raise UserError(f"{path}: two stages have the same name")
     fixed = {key: value for key, value in values.items() if key not in axes}
-    return Space(path.stem, fixed, axes, {str(name): _flat(own or {}) for name, own in variants.items()}, stages)
+    return Space(path.stem, fixed, axes, variants, stages)
 
 
 def _flat(tree: Tree, prefix: str = "") -> Values:
     """By dotted keys, but for a range's own."""
     flat: Values = {}
     for key, value in tree.items():
-        nested = isinstance(value, dict) and value and value.keys().isdisjoint(Range.model_fields)
-        flat |= _flat(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+        nested = isinstance(value, dict) and value and value.keys().isdisjoint(RANGE_WORDS)
+        own = _flat(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+        if twice := own.keys() & flat.keys():
+            raise UserError(f"{min(twice)} is given twice")
+        flat |= own
     return flat
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 GRACE_EPOCHS = 2
 GRACE_SHARE = 0.1
-"""Of the most epochs, if that is longer. Both count from the end of the warm-up."""
+"""Of the most epochs, if that is longer, up to the job's patience. Both count from the end of the warm-up."""
 FEWEST_AHEAD = 3
 
 
@@ -17,6 +17,7 @@ class Curve(NamedTuple):
     """The most that its schedule has."""
     epoch_steps: int
     warmup_steps: float
+    patience: int
 
     def as_of(self, other: "Curve") -> list[float]:
         """The scores from before it had trained more than `other` has now, by any measure."""
@@ -34,7 +35,7 @@ class Curve(NamedTuple):
 def is_behind(curve: Curve, rivals: Collection[Curve]) -> bool:
     """Whether most `rivals` did better with no more training."""
     warm_epochs = len(curve.scores) - curve.warmup_steps / curve.epoch_steps
-    if warm_epochs < max(GRACE_EPOCHS, GRACE_SHARE * curve.epochs):
+    if warm_epochs < max(GRACE_EPOCHS, min(GRACE_SHARE * curve.epochs, curve.patience)):
         return False
     ahead = [max(scores) > max(curve.scores) for rival in rivals if (scores := rival.as_of(curve))]
     return sum(ahead) >= FEWEST_AHEAD and sum(ahead) > len(ahead) / 2

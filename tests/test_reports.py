@@ -1,0 +1,46 @@
+"""The figures in a VQA run's report."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import confusion_matrix
+
+from vqa_ray.datasets.examples import Example, table_of
+from vqa_ray.tasks.scoring import by_example
+from vqa_ray.tasks.task import Predicted
+from vqa_ray.tasks.vqa.analysis import analysis, commonest_references, confusions, frequency_bands
+from vqa_ray.tasks.vqa.answers import Vocabulary
+from vqa_ray.tasks.vqa.metrics import AnswerScorer
+
+KINDS = {"yes": "yes/no", "no": "yes/no", "2": "number", "10": "number", "dog": "other", "red": "other"}
+SPELLINGS = {"yes": "Yes", "2": "two", "dog": "a dog"}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_confusion_matrices_equal_scikit_learns(seed):
+    rng = np.random.default_rng(seed)
+    truths, outputs = rng.choice(list(KINDS), (2, 300)).tolist()
+    tables = confusions(truths, [SPELLINGS.get(text, text) for text in outputs])
+    kinds = tables.pop("Answer type")
+    expected = confusion_matrix(*([KINDS[text] for text in own] for own in (truths, outputs)), labels=kinds.labels)
+    assert [row[:-1] for row in kinds.counts] == expected.tolist()
+    assert [sorted(table.labels) for table in tables.values()] == [["no", "yes"], ["10", "2"], ["dog", "red"]]
+    for labels, counts in tables.values():
+        assert [row[:-1] for row in counts] == confusion_matrix(truths, outputs, labels=labels).tolist()
+        assert list(map(sum, counts)) == list(map(truths.count, labels))
+
+
+def test_accuracy_is_split_by_how_common_the_true_answer_was_in_training():
+    answers = Vocabulary([f"a{rank}" for rank in range(150)])
+    cases = [("a0", "a0"), ("a9", "a0"), ("a10", "a10"), ("a99", "a99"), ("a100", "a1"), ("<b>new</b>", "a2")]
+    examples = table_of([Example("file", "test", ["odd", *[true] * 4], "?") for true, _ in cases])
+    scorer, outputs = AnswerScorer(examples, "vqa"), [given for _, given in cases]
+    merits = (by_example(scorer, scorer.statistics(own), "accuracy") for own in (outputs, ["a9"] * 6))
+    predicted = Predicted(examples, outputs, *merits)
+    bands = frequency_bands(answers, commonest_references(examples), predicted)
+    assert [(band["questions"], band["accuracy"], band["prior"], band["given"]) for band in bands] == [
+        (2, 0.5, 0.5, 4 / 6),
+        (2, 1, 0, 2 / 6),
+        (1, 0, 0, 0),
+        (1, 0, 0, 0),
+    ]
+    assert "<b>new" not in analysis(answers, predicted)
