@@ -63,7 +63,7 @@ def _curves(history: Sequence[Epoch], headline: str, kept: int) -> str:
 
     panels = {
         "Loss": ["train_loss", "val_loss"],
-        f"Validation {headline}, by the quick method": [f"val_{headline}"],
+        f"Validation {headline}": [f"val_{headline}"],
         "Learning rate": ["learning_rate"],
     }
     known = {title: [name for name in names if name in history[0]] for title, names in panels.items()}
@@ -76,7 +76,7 @@ def _examples(job: Job, predicted: Predicted) -> dict[str, list[dict[str, Any]]]
     files = file_numbers(examples)
     random = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(merits)))
     rising = random[np.lexsort((-prior[random], merits[random]))]
-    picture = ImageFeatures(size=THUMBNAIL, fit=job.features.fit, selection="keyframes")
+    picture = ImageFeatures(size=THUMBNAIL, fit=job.features.fit)
 
     def shown(order: Indices) -> list[dict[str, Any]]:
         rows = order[np.sort(np.unique(files[order], return_index=True)[1])[:SHOWN]]  # One for each file.

@@ -106,4 +106,4 @@ def _curves(axes: "Axes", board: Board, score: str) -> None:
             if outcome.curve:
                 colour = ORANGE if won else BLUE if outcome.state == "finished" else GREY
                 by_epoch(axes, outcome.curve.scores, color=colour, alpha=1 if won else 0.5, linewidth=1 + won / 2)
-    axes.set_title(f"Validation {score} of each trial, by the quick method")
+    axes.set_title(f"Validation {score} of each trial")
