@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: install spacy-model browser demo test test-slow lint bench bench-vqa bench-tags
+.PHONY: install spacy-model browser demo test test-slow lint bench bench-vqa bench-tags bench-sweep
 
 install: $(VENV)/.installed
 
@@ -52,3 +52,9 @@ bench-vqa: install
 
 bench-tags: install
 	$(BIN)/python -m benchmarks.tags
+
+# DATA is the three data.* overrides of some captioned clips.
+bench-sweep: install
+	$(BIN)/python -m benchmarks.sweep caption training $(DATA) model.width=96 model.feed_forward=256 \
+		train.captions_per_video=10 decode.method=greedy train.batch_size=32,100 model.label_smoothing=0,0.1 \
+		model.dropout=0.1 train.warmup_steps=35,70,140

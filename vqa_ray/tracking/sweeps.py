@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,13 +22,14 @@ TRIAL = "vqa_ray.trial"
 class SweepRuns:
     def __init__(self, parent: Run) -> None:
         self.parent = parent
-        query = f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{parent.id}' and attributes.status != 'FINISHED'"
-        self.open = {
-            found.data.tags[TRIAL]: Run(parent.client, parent.experiment, found.info.run_id, parent.name)
-            for found in all_pages(partial(parent.client.search_runs, [parent.experiment], query))
-            if found.info.status != "FAILED"
-        }
+        self.open = self.unfinished()
         """The children that have not ended, by `Trial.id`."""
+
+    def unfinished(self) -> dict[str, Run]:
+        parent = self.parent
+        query = f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{parent.id}' and attributes.status != 'FINISHED'"
+        children = all_pages(partial(parent.client.search_runs, [parent.experiment], query))
+        return {c.data.tags[TRIAL]: replace(parent, id=c.info.run_id) for c in children if c.info.status != "FAILED"}
 
     def start(self, stage: Stage, trial: Trial, facts: Mapping[str, Any]) -> Run:
         parent, title = self.parent, trial.setting.name + f" seed={trial.job.seed}" * (stage.seeds > 1)
@@ -75,5 +77,5 @@ def open_sweep(
             yield runs
         finally:
             with suppress(MlflowException):
-                for child in runs.open.values():
+                for child in runs.unfinished().values():
                     child.client.set_terminated(child.id, "KILLED")
