@@ -20,6 +20,11 @@ def test_overrides_take_the_type_of_their_key(tmp_path, monkeypatch):
     assert job.data.media == {"train": tmp_path / "a=b", "test": tmp_path / "no"}
 
 
+def test_null_is_no_value_only_where_a_key_can_have_none():
+    job = load_job("caption", [*DATA, "name=null", "train.warmup_epochs=null"])
+    assert (job.name, job.train.warmup_epochs) == ("null", None)
+
+
 def test_a_job_file_is_named_after_itself(tmp_path):
     (path := tmp_path / "mine.yaml").write_bytes("task: vqa\r\nmodel:\r\n  heads: 2\r\n".encode("utf-8-sig"))
     job = load_job(str(path), DATA)

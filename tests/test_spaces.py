@@ -72,9 +72,9 @@ def test_the_warm_up_grid_gives_three_warm_ups_whatever_the_jobs_limit():
 def test_the_study_starts_where_the_original_did_and_keeps_each_winner():
     stages = load_sweep("caption-videomae", "study", ["model.width=48"], needs_data=False).stages
     start = {"model.heads": 2, "model.layers": 2, "features.period": 16, "train.captions_per_video": 2}
-    assert stages[0].job(stages[0].first).values.items() >= (start | {"vocabulary.size": 8000}).items()
+    assert stages[0].job(stages[0].planned()[0]).values.items() >= (start | {"vocabulary.size": 8000}).items()
     last = stages[-1].after(winners := {"model.heads": 8, "train.shuffle": False, "vocabulary.size": "all"})
-    assert last.job(last.first).values.items() >= (winners | {"features.period": 2, "model.width": 48}).items()
+    assert last.job(last.planned()[0]).values.items() >= (winners | {"features.period": 2, "model.width": 48}).items()
 
 
 def test_a_space_means_the_same_however_it_is_saved(load):
@@ -82,7 +82,7 @@ def test_a_space_means_the_same_however_it_is_saved(load):
     nested = "model:\r\n  heads: ['2', 4, 4.0]\r\ntrain:\r\n  learning_rate: [1e-3, 1e-4]\r\n  shuffle: off\r\n"
     for encoding in "utf-8-sig", "utf-16":
         assert load(nested.encode(encoding)).identity == plain.identity
-    assert plain.stages[0].first.name == "heads=2 learning_rate=0.001"
+    assert plain.stages[0].planned()[0].name == "heads=2 learning_rate=0.001"
 
 
 def test_an_override_pins_a_varied_key_or_lists_its_values(load):
@@ -123,6 +123,8 @@ def test_a_stage_can_be_a_file_beside_its_space(load, tmp_path):
         ("model.dropout: {min: 0, max: 0.3}\nmodel.heads: [2]", "a range such as {low: 0.1, high: 0.3}"),
         ("model.layers: {low: 1, high: 9, step: 0.5}", "whole number"),
         ("vocabulary.size: {low: 10, high: 90}", "list its values"),
+        ("model.heads: [5, 4]\nmodel.dropout: {low: 0, high: 0.3}", "heads (5) must divide width"),
+        ("model: [{width: 64}, {width: 96}]", "list the values of single keys"),
         ("model.heads: []", "give a list of values"),
         ("seed: [0, 1]", "give sweep.seeds"),
         ("data.split_seed: [0, 1]", "cannot differ between trials"),
@@ -152,3 +154,13 @@ def test_a_wrong_space_is_named(load, text, message):
 def test_an_override_cannot_undo_an_ablation():
     with pytest.raises(UserError, match=r"model\.fusion is set by the variants"):
         load_sweep("vqa-resnet-lstm", "vqa-fusion", ["model.fusion=concat"], needs_data=False)
+
+
+def test_a_key_that_a_stage_fixes_stays_so_in_the_next(load, tmp_path):
+    (tmp_path / "deep.yaml").write_text("model.layers: 12\nmodel.dropout: [0, 0.1]")
+    assert [job.model.layers for job in load("stages: [layers, deep.yaml, heads]").jobs] == [2, 3, 4, 6, 10, *[12] * 7]
+
+
+def test_variants_keep_their_names(load):
+    text = "variants: {on: {}, yes: {model.layers: 1}, 0.10: {model.layers: 3}}"
+    assert list(load(text).stages[0].variants) == ["on", "yes", "0.10"]

@@ -17,6 +17,7 @@ import torch
 from tests.commands import background, cli, command, free_port, kill, listeners, listening, ray_head, wait_for
 from tests.toys import prepare
 from vqa_ray import display
+from vqa_ray.recipes import load_job
 from vqa_ray.tracking.client import connect
 from vqa_ray.training.loop import fit
 from vqa_ray.workspace import Workspace
@@ -99,14 +100,13 @@ def test_poor_trials_are_stopped_and_those_that_diverge_are_recorded(swept):
     }
     assert {(row["state"], row["cause"][:17]) for row in by_rate[1e30]} == {("diverged", "training diverged")}
     assert any(row["state"] == "stopped" and row["epochs"] < 10 and row["score"] is not None for row in by_rate[1e-5])
-    assert result["ranking"][0]["state"] == "finished"
 
 
 def test_only_the_winner_sees_the_test_split_and_is_registered(swept):
     workspace, _, _, result, _ = swept
     best, *others = result["ranking"]
     assert result["best"] == best["values"]
-    assert all(best["score"] >= row["score"] for row in others if row["state"] == "finished")
+    assert all(best["score"] >= row["score"] for row in others if not row["cause"])
     assert result["metrics"]["val"]["cider"] == pytest.approx(best["score"])
     tested = [run for run in runs_of(workspace, "caption") if any("test" in name for name in run.data.metrics)]
     assert [(run.info.run_id, run.info.run_name) for run in tested] == [(result["winner"]["run_id"], best["name"])]
@@ -114,13 +114,13 @@ def test_only_the_winner_sees_the_test_split_and_is_registered(swept):
     assert [version.run_id for version in connect(workspace).search_model_versions()] == [tested[0].info.run_id]
 
 
-def test_a_trial_in_a_reused_actor_trains_as_its_job_does_alone(swept, toys):
+def test_a_trial_in_a_reused_actor_trains_as_its_job_does_alone(swept):
     workspace, _, _, result, _ = swept
-    best = [f"{key}={value}" for key, value in result["best"].items()]
-    job = toys.job("caption", "train.epochs=10", *best, data=workspace.root.parent / "data")
+    job = load_job(result["winner"]["job"])
     state = fit(job, *prepare(job, workspace)[1:], torch.device("cpu"), lambda state: None)
     curve = sorted(connect(workspace).get_metric_history(result["winner"]["run_id"], "val_loss"), key=lambda p: p.step)
-    assert [point.value for point in curve] == pytest.approx([epoch["val_loss"] for epoch in state.history], rel=1e-3)
+    alone = [epoch["val_loss"] for epoch in state.history[: result["ranking"][0]["epochs"]]]
+    assert [point.value for point in curve] == pytest.approx(alone, rel=1e-3)
 
 
 def test_a_finished_sweep_starts_no_ray(swept, capsys):
@@ -136,7 +136,10 @@ def test_the_reports_are_in_mlflow_and_show_captions_and_names_as_text(swept, pa
     logged = [
         {file.path for file in connect(workspace).list_artifacts(r["run_id"])} for r in (result, result["winner"])
     ]
-    assert logged == [{"report.html", "ranking.csv", "result.json"}, {"report.html", "result.json", "model"}]
+    assert logged == [
+        {"report.html", "ranking.csv", "best.yaml", "result.json"},
+        {"report.html", "result.json", "model"},
+    ]
     with Path(*result["tables"]).open() as file:
         assert [row["name"] for row in csv.DictReader(file)] == [row["name"] for row in result["ranking"]]
 
@@ -188,7 +191,7 @@ def test_stages_start_from_their_winners_through_ctrl_c_and_a_lost_actor(toys, w
     )
     overrides = [key for key in toys.overrides("vqa") if not key.startswith("model.feature_dropout")]
     stages = space(tmp_path, "stages: [search.yaml, heads]")
-    arguments = ["tune", "vqa", stages, *overrides, "model.heads=2,4,8", "train.epochs=20", "train.patience=20"]
+    arguments = ["tune", "vqa", stages, *overrides, "model.heads=2,4,8", "train.epochs=20", "sweep.stop_early=false"]
 
     def actors():
         return [child for child in psutil.Process(process.pid).children(True) if "ImplicitFunc.train" in str(child)]

@@ -2,6 +2,7 @@
 
 import csv
 import math
+from dataclasses import replace
 from io import StringIO
 
 import numpy as np
@@ -17,6 +18,7 @@ from vqa_ray.sweeps.space import load_sweep
 from vqa_ray.sweeps.stopping import Curve, Referee
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> | $\\frac{a_b}$ 5% & *猫*"
+STATES = {1: "stopped", 2: "finished"}
 
 
 def learning(quality, epochs, epoch_steps, warmup):
@@ -134,6 +136,22 @@ def test_an_interrupted_search_goes_on_as_an_unbroken_one(play, tmp_path):
 def test_a_search_among_lists_tries_no_setting_twice(play):
     ran = play("model.layers: [1, 2, 3, 4]\nmodel.heads: [2, 4, 8]\nsweep.settings: 11", lambda job: outcome(0))[2]
     assert len({trial.setting.name for trial in ran}) == 11
+
+
+def test_a_search_passes_over_refused_combinations_and_fits_few_vocabularies(play):
+    text = "model.width: [256, 192]\nmodel.heads: [3, 4]\nmodel.dropout: {low: 0, high: 0.3}\nsweep.settings: 12\n"
+    text += f"vocabulary.size: {[*range(100, 130)]}\ntrain.captions_per_video: {[*range(1, 20)]}"
+    ready = {job.preparation for job in play(text, bowl, 0)[1].upcoming()}
+    ran = play(text, bowl)[2]
+    assert (len(ran), len(ready), {trial.job.preparation for trial in ran} <= ready) == (12, 12, True)
+    assert {(trial.job.model.width, trial.job.model.heads) for trial in ran} == {(256, 4), (192, 3), (192, 4)}
+
+
+def test_a_later_stage_reuses_a_finished_trial_and_not_a_stopped_one(play):
+    _, board, _ = play("model.layers: [1, 2]", lambda job: outcome(1 / job.model.layers, STATES[job.model.layers]))
+    assert summary([board])["best"] == {"model.layers": 1}
+    later = Board(replace(board.stage, name="later"), board.records)
+    assert [trial.setting.name for trial in iter(later.next_trial, None)] == ["layers=1"]
 
 
 @pytest.mark.parametrize(("gap", "within"), [(0.01, True), (0.2, False)])

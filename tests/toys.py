@@ -101,7 +101,7 @@ def without_ray():
     with patch(
         "vqa_ray.pipeline.extract.encode", lambda sources, store, _, how: encode_here(sources, store, False, how)
     ):
-        yield SimpleNamespace(hardware=None)
+        yield SimpleNamespace(hardware=None, check_workers=lambda workers: None)
 
 
 def prepare(job, workspace):

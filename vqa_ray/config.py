@@ -2,7 +2,8 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from types import NoneType
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -11,6 +12,8 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PositiveInt,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -43,6 +46,13 @@ Location = Annotated[Path, BeforeValidator(lambda value: local_path(value) if is
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _null(cls, value: object, info: ValidationInfo) -> object:
+        """An override is text, and `null` stays text where the key must have a value."""
+        optional = NoneType in get_args(cls.model_fields[str(info.field_name)].annotation)
+        return None if optional and value == "null" else value
 
 
 class Labels(Section):

@@ -52,7 +52,7 @@ def plan(result: Result) -> None:
             for stage in result["stages"]
         ),
     )
-    _line(f"{result['trials']} trials")
+    _line(f"trials: {result['trials']}")
 
 
 def sweep(result: Result) -> None:
@@ -63,7 +63,7 @@ def sweep(result: Result) -> None:
     _line(f"trials: {_counts({state: count for state, count in result['states'].items() if count})}{earlier}")
     if result["winner"]:
         _line(f"best: {shlex.join(f'{key}={spelt(value)}' for key, value in result['best'].items())}")
-        if runner_up := result["runner_up"]:
+        if (runner_up := result["runner_up"]) and runner_up["difference_interval"]:
             doubt = ", with one seed; sweep.seeds=3 tests that" * (runner_up["seeds"] == 1)
             verdict = "within noise of {}" if result["within_noise"] else "ahead of {}" + doubt
             _line(f"it is {verdict.format(runner_up['name'])}")
@@ -73,6 +73,7 @@ def sweep(result: Result) -> None:
     for table in result["tables"]:
         _line(f"table: {table}")
     if result["winner"]:
+        _line(f"the winner's job: {result['winner']['job']}")
         _promotion(result)
 
 

@@ -1,6 +1,7 @@
 """Errors that a user can mend. The command line prints them as one line, with no traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -19,6 +20,15 @@ class MediaError(UserError):
 
 class Diverged(UserError):
     """Training gave numbers that are not finite, and would again."""
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Puts `subject` before any error's message."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{subject}: {error}") from error
 
 
 def nearest(wrong: str, valid: Iterable[str]) -> str:

@@ -25,10 +25,12 @@ JOBS, SPACES = _SHIPPED / "jobs", _SHIPPED / "tune_spaces"
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """PyYAML would keep the last of two equal keys, in silence."""
-        uses = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
-        if twice := [key for key, count in uses.items() if count > 1]:
+        """PyYAML would read the key `on` as True, and keep the last of two equal keys in silence."""
+        keys = [key for key, _ in node.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"]
+        if twice := [name for name, count in Counter(key.value for key in keys).items() if count > 1]:
             raise yaml.YAMLError(f"{twice[0]} is given twice")
+        for key in keys:
+            key.tag = self.DEFAULT_SCALAR_TAG
         return super().construct_mapping(node, deep)
 
 

@@ -32,7 +32,7 @@ class Clerk:
             self.runs.start(self.board.stage, trial, self.facts.get(preparation, {}))
             if preparation in self.facts:
                 return trial
-            self.end(trial, Outcome("failed", self.faults.get(preparation, "its features were not foreseen")))
+            self.end(trial, Outcome("failed", self.faults[preparation]))
         return None
 
     def advance(self, trial: Trial, history: list[Epoch]) -> None:

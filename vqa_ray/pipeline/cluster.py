@@ -53,6 +53,11 @@ class Cluster:
         if not ray.is_initialized():
             self._connect()
 
+    def check_workers(self, workers: int) -> None:
+        """One worker on any device needs no check, and so no Ray."""
+        if workers > 1 or self.device == "gpu":
+            self.hardware.check_workers(workers)
+
     def idle_cpus(self) -> list[int]:
         if self.embedded:  # All ours, though Ray is slow to report those that extraction has just freed.
             return [self.hardware.cpus]

@@ -53,7 +53,7 @@ def run_job(job: Job, workspace: Workspace, force: bool = False, cluster: Cluste
             folder.finish(result)
             result |= {"finished_earlier": False}
     champion = Registry(workspace).champion(job.name)
-    return result | {"champion": str(champion) if champion else None, "report": str(folder.report / "report.html")}
+    return result | {"champion": str(champion) if champion else None, "report": str(folder.page)}
 
 
 def recounted(result: dict[str, Any], dataset: Dataset, streams: Streams) -> dict[str, Any]:

@@ -29,6 +29,10 @@ class RunFolder:
         return self.path / "report"
 
     @property
+    def page(self) -> Path:
+        return self.report / "report.html"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 

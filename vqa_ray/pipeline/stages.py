@@ -41,8 +41,7 @@ def run_stages(
 ) -> dict[str, Any]:
     """Given the checkpoint of a sweep's trial that has `trained` this job, it goes on from there."""
     fingerprint = dataset.fingerprint
-    if job.train.workers > 1 or job.device == "gpu":
-        cluster.hardware.check_workers(job.train.workers)
+    cluster.check_workers(job.train.workers)
     dataset, extracted = extract(dataset, streams, workspace, cluster, job.precision)
     dataset.check_trainable(job)
 

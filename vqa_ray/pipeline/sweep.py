@@ -33,8 +33,7 @@ def run_sweep(sweep: Sweep, workspace: Workspace, force: bool = False) -> dict[s
             folder.finish(result)
             result |= {"finished_earlier": False}
     champion = Registry(workspace).champion(job.name)
-    page = folder.report / "report.html"
-    files = {"report": str(page), "tables": [str(path) for path in sorted(folder.report.glob("[!.]*")) if path != page]}
-    if result["winner"]:
-        result["winner"] |= {"report": str(folder.part(result["winner"]["trial"]).report / "report.html")}
-    return result | {"champion": str(champion) if champion else None} | files
+    tables = [str(path) for path in sorted(folder.report.iterdir()) if path.suffix in (".csv", ".md", ".tex")]
+    if winner := result["winner"]:
+        winner |= {"job": str(folder.report / "best.yaml"), "report": str(folder.part(winner["trial"]).page)}
+    return result | {"champion": str(champion) if champion else None, "report": str(folder.page), "tables": tables}

@@ -45,9 +45,8 @@ def run_sweep_stages(
     cluster: Cluster,
     folder: RunFolder,
 ) -> dict[str, Any]:
-    job, workers = sweep.jobs[0], max(job.train.workers for job in sweep.jobs)
-    if workers > 1 or job.device == "gpu":
-        cluster.hardware.check_workers(workers)
+    job = sweep.jobs[0]
+    cluster.check_workers(job.train.workers)
     dataset, extracted = _extract_once(dataset, encodings, workspace, cluster, job)
     dataset.check_trainable(job)
     records = Records(folder.path, dataset.fingerprint)
@@ -61,7 +60,7 @@ def run_sweep_stages(
             if not board.winner:
                 causes = some(dict.fromkeys(str(entry.cause) for entry in board.entries), 3)
                 raise UserError(f"every trial of {stage.name} failed: {causes}")
-            winners |= board.winner.setting.values
+            winners = stage.handed_on(winners) | board.winner.setting.values
         result = summary(boards) | {"trained": len(records.outcomes) - earlier, "run_id": runs.parent.id} | extracted
         result |= {"model": None, "winner": None} if sweep.is_ablation else driver.crown(boards[-1])
         runs.log_result(result)
@@ -73,18 +72,17 @@ def _extract_once(
     dataset: Dataset, encodings: Sequence[Streams], workspace: Workspace, cluster: Cluster, job: Job
 ) -> tuple[Dataset, dict[str, Any]]:
     """At a period that serves all the trials'. A file that any encoder cannot use is left out of all of them."""
-    accounts = []
+    encoded = 0
     for streams in encodings:
         if (media := streams.get("media")) and isinstance(media.settings, ImageFeatures):
             alike = (own["media"] for own in encodings if "media" in own)
             period = gcd(*(stream.period for stream in alike if stream.fingerprint == media.fingerprint))
             streams = streams | {"media": replace(media, settings=media.settings.model_copy(update={"period": period}))}
         dataset, account = extract(dataset, streams, workspace, cluster, job.precision)
-        accounts.append(account)
-    most, last = max(account["features"]["encoded"] for account in accounts), accounts[-1]
-    files = last["features"]["encoded"] + last["features"]["reused"]
-    encoded = {"features": last["features"] | {"encoded": min(most, files), "reused": max(files - most, 0)}}
-    return dataset, encoded | {"examples": last["examples"], "failures": last["failures"]}
+        encoded = max(encoded, account["features"]["encoded"])
+    reused = max(len(dataset.examples["media"].unique()) - encoded, 0)
+    features = account["features"] | {"encoded": encoded, "reused": reused}
+    return dataset, {"features": features, "examples": account["examples"], "failures": account["failures"]}
 
 
 @dataclass(frozen=True)
@@ -121,9 +119,8 @@ class Driver:
                 clerk.next_trial()
 
     def crown(self, board: Board) -> dict[str, Any]:
-        """Goes on with the winner's first seed, as its own run would: the test split, the registry, the report."""
-        assert board.winner
-        trial = board.winner.trials[min(board.winner.scores)]
+        """Goes on with the winner as its own run would: the test split, the registry, the report."""
+        trial = board.winning_trial
         folder, kept = self.folder.part(trial.id), self.folder.checkpoints / trial.id / KEPT
         if not ((result := folder.result()) and is_registered(self.workspace, result["run_id"])):
             job, (dataset, streams) = trial.job, self._inputs(trial.job)

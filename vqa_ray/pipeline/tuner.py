@@ -67,11 +67,11 @@ def run_trials(clerk: Clerk, assignments: Mapping[str, Any], cluster: Cluster, f
     """Until the `clerk`'s board owes none. Tune's own files go in `folder`, which every node can reach."""
     silence("ray.tune", "ray.train", "ray.air")
     os.environ.update(TUNE_ENVIRONMENT)
-    board, stage, jobs = clerk.board, clerk.board.stage, clerk.board.upcoming()
-    workers = max(job.train.workers if isinstance(job, GradientJob) else 1 for job in jobs)
+    board, stage, job = clerk.board, clerk.board.stage, clerk.board.upcoming()[0]
+    workers = job.train.workers if isinstance(job, GradientJob) else 1
     trials = stage.trials - board.progress
     slots, resources = cluster.hardware.trial_slots(trials, workers, stage.options.per_gpu, cluster.idle_cpus())
-    judged = stage.stops_early and isinstance(jobs[0], GradientJob)
+    judged = stage.stops_early and isinstance(job, GradientJob)
     referee = ray.remote(num_cpus=0, label_selector=this_node())(Referee).remote(board.curves) if judged else None
     bench = Bench(assignments, clerk.checkpoints, scratch, resources, workers > 1, referee)
     tuner = tune.Tuner(
@@ -91,7 +91,7 @@ def run_trials(clerk: Clerk, assignments: Mapping[str, Any], cluster: Cluster, f
             storage_path=str(folder.parent),
             verbose=0,
             callbacks=[Listener(clerk)],
-            failure_config=tune.FailureConfig(max_failures=jobs[0].train.max_failures),
+            failure_config=tune.FailureConfig(max_failures=job.train.max_failures),
         ),
     )
     _clean(folder, scratch)

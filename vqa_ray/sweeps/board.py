@@ -22,7 +22,7 @@ class Entry:
         self.trials: list[Trial] = []
         self.fault: str | None = None
         try:
-            self.trials = [records.trial(setting, n, stage.job(setting, n)) for n in range(stage.seeds)]
+            self.trials = [records.trial(stage.name, setting, n, stage.job(setting, n)) for n in range(stage.seeds)]
         except UserError as error:  # It does not go with the winners of the stages before.
             self.fault = str(error)
 
@@ -53,9 +53,9 @@ class Entry:
 
     @property
     def merit(self) -> tuple[bool, bool, float]:
-        """Higher is better. A setting whose trials all finished comes before any other."""
+        """Higher is better. A setting with a score for every seed comes before any other."""
         scores = self.scores.values()
-        return self.state == "finished", bool(scores), fmean(scores) if scores else 0
+        return len(scores) == self.stage.seeds, bool(scores), fmean(scores) if scores else 0
 
 
 class Board:
@@ -68,6 +68,7 @@ class Board:
             Random(0).shuffle(self._queue)
         self._started: set[str] = set()
         self._proposals = stage.settings - len(self.entries)
+        self._foreseen = stage.foreseen() if self._proposals else []
 
     @property
     def is_over(self) -> bool:
@@ -97,11 +98,16 @@ class Board:
     def winner(self) -> Entry | None:
         return next((entry for entry in self.ranked if entry.scores), None)
 
+    @property
+    def winning_trial(self) -> Trial:
+        """The winner's first seed, and not its luckiest."""
+        assert self.winner
+        return self.winner.trials[min(self.winner.scores)]
+
     def upcoming(self) -> list[Job]:
         """Jobs that between them have the `Job.preparation` of each trial that may yet run."""
         entries = [entry for entry in self.entries if entry.owed]
-        if self._proposals:
-            entries += [Entry(self.stage, setting, self.records) for setting in self.stage.foreseen()]
+        entries += [Entry(self.stage, setting, self.records) for setting in self._foreseen]
         return [trial.job for entry in entries for trial in entry.trials]
 
     def next_trial(self) -> Trial | None:
@@ -121,7 +127,11 @@ class Board:
         worst = min((score for entry in self.entries for score in entry.scores.values()), default=0)
         tried = [(e.setting.values, None if e.owed else e.merit[-1] if e.scores else worst) for e in self.entries]
         known = {entry.setting.name for entry in self.entries}
-        for setting in map(self.stage.named, islice(proposals(self.stage, tried), MOST_PROPOSALS)):
+        keys, rng = self.stage.early, Random(len(tried))
+        ready = [{key: setting.values[key] for key in keys} for setting in self._foreseen]
+        for values in islice(proposals(self.stage, tried), MOST_PROPOSALS if ready else 0):
+            is_ready = {key: values[key] for key in keys} in ready
+            setting = self.stage.named(values if is_ready else values | rng.choice(ready))
             if setting.name not in known and not (entry := Entry(self.stage, setting, self.records)).fault:
                 self.entries.append(entry)
                 self._queue.append(entry)

@@ -32,7 +32,7 @@ def summary(boards: Sequence[Board]) -> dict[str, Any]:
         "best": {key: value_of(job, key) for board in boards for key in board.stage.keys},
         "best_score": best.merit[-1],
         "runner_up": runner_up,
-        "within_noise": runner_up and runner_up["within_noise"],
+        "within_noise": gap[1] >= 0 if (gap := runner_up and runner_up["difference_interval"]) else None,
         "ranking": [row for board in boards for row in ranking(board)],
     }
 
@@ -57,7 +57,7 @@ def _row(entry: Entry, reference: Entry) -> Row:
         "seeds": len(scores),
         "score": entry.merit[-1] if scores else None,
         "spread": stdev(scores.values()) if len(scores) > 1 else None,
-        "interval": interval(over_seeds([outcomes[n].draws for n in scores])) if scores else None,
+        "interval": interval(over_seeds([outcomes[n].draws for n in scores]).clip(0)) if scores else None,
         "difference": sum(scores[n] - reference.scores[n] for n in paired) / len(paired) if paired else None,
         "difference_interval": bounds,
         "within_noise": bounds[0] <= 0 <= bounds[1] if bounds else None,

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +17,7 @@ State = Literal["finished", "stopped", "diverged", "failed"]
 @dataclass(frozen=True)
 class Trial:
     id: str
+    stage: str
     setting: Setting
     repeat: int
     """Which of the stage's seeds it has, from 0."""
@@ -36,6 +37,7 @@ class Outcome:
     history: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int = 0
     curve: Curve | None = None
+    stage: str = ""
 
     @property
     def score(self) -> float | None:
@@ -49,11 +51,15 @@ class Records:
         self.outcomes = {trial: outcome for trial, outcome in saved.items() if outcome.state != "failed"}
         """A trial that failed in an earlier command is owed again. One that diverged would only do so again."""
 
-    def trial(self, setting: Setting, repeat: int, job: Job) -> Trial:
-        identity = json.dumps([job.model_dump(mode="json", exclude={"device"}), self.data_fingerprint])
-        return Trial(hashlib.sha256(identity.encode()).hexdigest()[:16], setting, repeat, job)
+    def trial(self, stage: str, setting: Setting, repeat: int, job: Job) -> Trial:
+        """The same for the same job in any stage, unless an earlier one stopped it, among other rivals."""
+        name = _hashed(job.model_dump(mode="json", exclude={"device"}), self.data_fingerprint)
+        while (known := self.outcomes.get(name)) and known.state == "stopped" and known.stage != stage:
+            name = _hashed(name)
+        return Trial(name, stage, setting, repeat, job)
 
     def keep(self, trial: Trial, outcome: Outcome) -> None:
+        outcome = replace(outcome, stage=trial.stage)
         write_json(self.folder / "trials" / f"{trial.id}.json", asdict(outcome))
         self.outcomes[trial.id] = outcome
 
@@ -62,6 +68,10 @@ class Records:
 
     def keep_proposals(self, stage: str, proposals: list[Values]) -> None:
         write_json(self.folder / "proposals" / f"{stage}.json", proposals)
+
+
+def _hashed(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
 def _outcome(saved: dict[str, Any]) -> Outcome:

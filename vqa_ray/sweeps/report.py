@@ -8,6 +8,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
+import yaml
+
 from vqa_ray.evaluation.charts import BLUE, GREY, ORANGE, Panel, by_epoch, chart, label
 from vqa_ray.pages import data_url, render
 from vqa_ray.sweeps.board import Board
@@ -38,7 +40,7 @@ def sweep_report(sweep: Sweep, boards: Sequence[Board], result: dict[str, Any]) 
         settings=sweep.shared,
         spelt=spelt,
     )
-    return {"report.html": page.encode()} | tables
+    return {"report.html": page.encode()} | tables | ({} if sweep.is_ablation else {"best.yaml": _best_job(boards[-1])})
 
 
 def effects(key: str, axis: Axis, rows: Sequence[Row]) -> dict[str, list[float]]:
@@ -47,6 +49,10 @@ def effects(key: str, axis: Axis, rows: Sequence[Row]) -> dict[str, list[float]]
     for row in rows:
         scores[spelt(row["values"][key])].append(row["score"])
     return {} if isinstance(axis, Range) else {text: scores[text] for text in map(spelt, axis) if text in scores}
+
+
+def _best_job(board: Board) -> bytes:
+    return yaml.safe_dump(board.winning_trial.job.model_dump(mode="json"), sort_keys=False, allow_unicode=True).encode()
 
 
 def _stage(board: Board, rows: list[Row], score: str) -> dict[str, Any]:
@@ -92,7 +98,7 @@ def _differences(axes: "Axes", rows: Sequence[Row]) -> None:
     for place, row in enumerate(rows):
         if row["difference_interval"]:
             axes.hlines(place, *row["difference_interval"], color=BLUE, alpha=0.35, linewidth=3)
-        axes.plot(row["difference"] or 0, place, "o", color=ORANGE if row["rank"] == 1 else BLUE)
+            axes.plot(row["difference"], place, "o", color=ORANGE if row["rank"] == 1 else BLUE)
     axes.axvline(0, color=GREY, linestyle=":", zorder=0)
     axes.set_yticks(range(len(rows)), [label(row["name"]) for row in rows])
     axes.set(ylim=(len(rows) - 0.5, -0.5), title="Difference from the first, with its 95% interval")

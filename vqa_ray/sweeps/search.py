@@ -1,7 +1,6 @@
 """Asks Optuna what to try next. It is told all that is known each time, so there is no state to restore."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import count
 from typing import Any
 from zlib import crc32
@@ -10,8 +9,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from vqa_ray.errors import UserError
-from vqa_ray.sweeps.stage import Axis, Range, Stage, Values, value_of
+from vqa_ray.sweeps.stage import Axis, Range, Stage, Values
 
 INFORMED_ATTEMPTS = 4
 RANDOM_START = 8
@@ -29,8 +27,8 @@ def proposals(stage: Stage, tried: Sequence[tuple[Values, float | None]]) -> Ite
         state = TrialState.RUNNING if score is None else TrialState.COMPLETE
         params = {key: _param(stage.axes[key], value) for key, value in values.items()}
         study.add_trial(optuna.create_trial(state=state, value=score, params=params, distributions=distributions))
-    if not tried:
-        study.enqueue_trial(_own_params(stage))
+    if not tried:  # It starts from what is known to work.
+        study.enqueue_trial({key: _param(stage.axes[key], value) for key, value in stage.own.items()})
     for attempt in count():
         if attempt == INFORMED_ATTEMPTS:  # It keeps proposing what has been tried.
             study.sampler = optuna.samplers.RandomSampler(seed)
@@ -49,14 +47,3 @@ def _distribution(axis: Axis) -> BaseDistribution:
 
 def _param(axis: Axis, value: Any) -> Any:
     return value if isinstance(axis, Range) else axis.index(value)
-
-
-def _own_params(stage: Stage) -> dict[str, Any]:
-    """The job's own values, where the space holds them: a search starts from what is known to work."""
-    params = {}
-    with suppress(UserError):  # The job need not be valid without the space.
-        job = stage.job(stage.named({}))
-        for key, axis in stage.axes.items():
-            if (value := value_of(job, key)) in axis:
-                params[key] = _param(axis, value)
-    return params

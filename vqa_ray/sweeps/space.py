@@ -1,19 +1,18 @@
 """Reads a space, applies overrides to it and its job, and checks every trial."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vqa_ray.config import Job, Section
-from vqa_ray.errors import UserError
+from vqa_ray.errors import UserError, about
 from vqa_ray.recipes import SPACES, Tree, checked, job_tree, parse_overrides, read_recipe, with_values
-from vqa_ray.sweeps.stage import Axis, Options, Range, Setting, Stage, Values, value_of
+from vqa_ray.sweeps.stage import Axis, Options, Range, Setting, Stage, Values, ends, value_of
 
 MAX_TRIALS = 10_000
-SHARED = "task", "architecture", "name", "seed", "device", "promote", "data", "train.with_validation"
-"""What all trials have alike, or their scores could not be compared."""
+SHARED = "task", "architecture", "name", "seed", "device", "promote", "data", "train.workers", "train.with_validation"
+"""What all trials have alike: it says where they run, or their scores could not be compared."""
 RANGE_WORDS = "low", "high", "min", "max"
 """The last two only so that the error can name the right ones."""
 NO_DATA = {"format": "", "annotations": ".", "media": "."}
@@ -102,8 +101,9 @@ def load_sweep(job: str, name: str, overrides: Sequence[str] = (), needs_data: b
         stages.append(stage := replace(stage, axes=_typed(stage.after(winners))))
         if sum(stage.trials for stage in stages) > MAX_TRIALS:
             raise UserError(f"{space.name} is past the limit of {MAX_TRIALS} trials; give sweep.settings to search it")
-        jobs += _jobs(stage.after(winners))
-        winners |= stage.first.values
+        settings = stage.after(winners).planned()
+        jobs += _jobs(stage.after(winners), settings)
+        winners = stage.handed_on(winners) | settings[0].values
     _check_comparable(jobs)
     return Sweep(space.name, stages, jobs)
 
@@ -116,7 +116,7 @@ def _read(name: str, staged_in: Path | None = None) -> Space:
     if staged_in and (beside := staged_in.parent / name).is_file():
         name = str(beside)
     path, tree = read_recipe(name, SPACES, "space", "model.heads: [2, 4]")
-    with _about(str(path)):
+    with about(str(path)):
         names, variants = tree.pop("stages", []), tree.pop("variants", {})
         if not (isinstance(names, list) and all(isinstance(each, str) for each in names)):
             raise UserError("stages is a list of spaces, by name or path")
@@ -128,7 +128,7 @@ def _read(name: str, staged_in: Path | None = None) -> Space:
             raise UserError("a space has either keys with lists or ranges, or variants, or stages")
         if staged_in and not axes:
             raise UserError("a stage has keys with lists or ranges")
-        variants = {str(name): _flat(own or {}) for name, own in variants.items()}
+        variants = {name: _flat(own or {}) for name, own in variants.items()}
     stages = [_read(each, path) for each in names]
     if len({stage.name for stage in stages}) < len(stages):
         raise UserError(f"{path}: two stages have the same name")
@@ -149,49 +149,39 @@ def _flat(tree: Tree, prefix: str = "") -> Values:
 
 
 def _axis(key: str, value: list[Any] | Tree) -> Axis:
-    with _about(key):
+    with about(key):
         if _is_shared(key) or key.startswith("sweep"):
             raise UserError("it cannot differ between trials" + "; give sweep.seeds" * (key == "seed"))
         if not value or (isinstance(value, dict) and not {"low", "high"} <= value.keys()):
             raise UserError("give a list of values, or a range such as {low: 0.1, high: 0.3}")
+        if any(isinstance(each, dict) for each in value):
+            raise UserError("list the values of single keys, or write variants")
         return checked(Range, value) if isinstance(value, dict) else value
 
 
 def _typed(stage: Stage) -> Mapping[str, Axis]:
     """Its axes with the types of their keys, and each value once."""
-
-    def read(key: str, value: object) -> Any:
-        return value_of(_job(stage, stage.named(stage.first.values | {key: value})), key)
-
     axes: dict[str, Axis] = {}
     for key, axis in stage.axes.items():
+        values = [value_of(stage.job(stage.completed({key: value})), key) for value in ends(axis)]
         if not isinstance(axis, Range):
-            axes[key] = list({repr(typed := read(key, value)): typed for value in axis}.values())
+            axes[key] = list({repr(value): value for value in values}.values())
             continue
-        whole = isinstance(read(key, axis.low), int)
-        read(key, axis.high)
-        with _about(f"{stage.name}, {key}"):
-            if stage.schema.shapes_fit(key):
+        with about(f"{stage.name}, {key}"):
+            if key in stage.early:
                 raise UserError("it changes the features or the vocabulary, which are made first; list its values")
-            if whole and (axis.step or 1) % 1:
+            if (whole := isinstance(values[0], int)) and (axis.step or 1) % 1:
                 raise UserError("its step should be a whole number")
         axes[key] = axis.model_copy(update={"whole": whole})
     return axes
 
 
-def _jobs(stage: Stage) -> list[Job]:
-    jobs = {setting.name: _job(stage, setting) for setting in stage.planned()}
-    if stage.variants:
-        names: dict[str, str] = {}
-        for name, job in jobs.items():
-            if (other := names.setdefault(repr(job.values), name)) != name:
-                raise UserError(f"{stage.name}: the variants {other} and {name} are the same job")
-    return list(jobs.values())
-
-
-def _job(stage: Stage, setting: Setting) -> Job:
-    with _about(f"{stage.name}, with {setting.name}"):
-        return stage.job(setting)
+def _jobs(stage: Stage, settings: Sequence[Setting]) -> list[Job]:
+    jobs, names = list(map(stage.checked, settings)), dict[str, str]()
+    for name, job in zip(stage.variants, jobs, strict=False):
+        if (other := names.setdefault(repr(job.values), name)) != name:
+            raise UserError(f"{stage.name}: the variants {other} and {name} are the same job")
+    return jobs
 
 
 def _check_comparable(jobs: Sequence[Job]) -> None:
@@ -204,11 +194,3 @@ def _check_comparable(jobs: Sequence[Job]) -> None:
 
 def _is_shared(key: str) -> bool:
     return key in SHARED or key.partition(".")[0] in SHARED
-
-
-@contextmanager
-def _about(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"{subject}: {error}") from error

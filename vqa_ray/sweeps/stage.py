@@ -1,16 +1,18 @@
 """One stage of a sweep: a job, and the ways in which its trials differ from it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import chain, product
 from math import inf, prod
 from random import Random
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from vqa_ray.config import Job, Section
+from vqa_ray.errors import UserError, about
 from vqa_ray.recipes import Tree, job_class, parse_job, with_values
 
 Values = dict[str, Any]
@@ -18,11 +20,12 @@ Values = dict[str, Any]
 
 SEARCHED_SETTINGS = 30
 ABLATION_SEEDS = 3
-CHECKED_CORNERS = 300
+DRAWS = 100
+"""Of random settings, in looking for one that the job accepts."""
 
 
 class Options(Section):
-    settings: PositiveInt | None = None
+    settings: Annotated[int, Field(ge=1, le=2000)] | None = None
     seeds: Annotated[int, Field(ge=1, le=100)] | None = None
     stop_early: bool = True
     per_gpu: Annotated[int, Field(ge=1, le=64)] = 4
@@ -110,12 +113,23 @@ class Stage:
         return self.settings < self._size
 
     @property
-    def schema(self) -> type[Job]:
-        return job_class(self.tree)
+    def early(self) -> list[str]:
+        """The keys that vary and shape the examples, the features or the fitted task."""
+        return list(filter(job_class(self.tree).shapes_fit, self.axes))
+
+    @property
+    def own(self) -> Values:
+        """The job's own values, where the space holds them."""
+        with suppress(UserError):  # The job need not be valid without the space.
+            job = self.job(self.named({}))
+            return {key: value for key, axis in self.axes.items() if (value := value_of(job, key)) in axis}
+        return {}
 
     def after(self, winners: Values) -> Self:
-        kept = {key: value for key, value in winners.items() if key not in self.fixed}
-        return replace(self, tree=with_values(self.tree, kept))
+        return replace(self, tree=with_values(self.tree, self.handed_on(winners)))
+
+    def handed_on(self, winners: Values) -> Values:
+        return {key: value for key, value in winners.items() if key not in self.fixed}
 
     def job(self, setting: Setting, repeat: int = 0) -> Job:
         """Raises `UserError`. Each `repeat` has the next seed."""
@@ -127,27 +141,43 @@ class Stage:
         short = {key: last if uses[last := key.rpartition(".")[2]] == 1 else key for key in self.axes}
         return Setting(" ".join(f"{short[key]}={spelt(value)}" for key, value in values.items()), values)
 
-    @property
-    def first(self) -> Setting:
-        if self.variants:
-            return self.planned()[0]
-        return self.named({key: ends(axis)[0] for key, axis in self.axes.items()})
-
     def planned(self) -> list[Setting]:
         """Every setting. Of a search, some that between them have each listed value and each range's ends."""
         if self.variants:
             return [Setting(*variant) for variant in self.variants.items()]
         if not self.searched:
             return self._grid({key: a.values if isinstance(a, Range) else a for key, a in self.axes.items()})
-        lists, first, rng = {key: ends(axis) for key, axis in self.axes.items()}, self.first.values, Random(0)
-        singles = [first | {key: value} for key, values in lists.items() for value in values]
-        mixed = [{key: rng.choice(values) for key, values in lists.items()} for _ in range(CHECKED_CORNERS)]
-        return list({setting.name: setting for setting in map(self.named, singles + mixed)}.values())
+        singles = [self.completed({key: value}) for key, axis in self.axes.items() for value in ends(axis)]
+        return list({setting.name: setting for setting in [*self.foreseen(), *singles]}.values())
 
     def foreseen(self) -> list[Setting]:
-        """Settings that between them have each `Job.preparation` that a search can ask for."""
-        early = self.schema.shapes_fit
-        return self._grid({key: ends(axis)[: None if early(key) else 1] for key, axis in self.axes.items()})
+        """A setting for each `Job.preparation` that a search may use. They are no more than it will try."""
+        lists = {key: ends(self.axes[key]) for key in self.early}
+        own = {key: self.own.get(key, values[0]) for key, values in lists.items()}
+        few = prod(map(len, lists.values())) <= self.settings
+        others = (setting.values for setting in self._grid(lists)) if few else _drawn(lists, DRAWS * self.settings)
+        found: dict[str, Setting] = {}
+        for values in chain([own], others):
+            with suppress(UserError):
+                found[repr(values)] = self.completed(values)
+            if len(found) == self.settings:
+                break
+        return list(found.values())
+
+    def completed(self, values: Values) -> Setting:
+        """A setting with these `values` that the job accepts. Raises `UserError` if there seems to be none."""
+        lists = {key: [values[key]] if key in values else ends(axis) for key, axis in self.axes.items()}
+        first = self.named({key: own[0] for key, own in lists.items()})
+        for setting in chain([first], map(self.named, _drawn(lists, DRAWS))):
+            with suppress(UserError):
+                self.job(setting)
+                return setting
+        self.checked(first)
+        return first
+
+    def checked(self, setting: Setting) -> Job:
+        with about(f"{self.name}, with {setting.name}"):
+            return self.job(setting)
 
     def _grid(self, lists: Mapping[str, Sequence[Any]]) -> list[Setting]:
         return [self.named(dict(zip(lists, values, strict=True))) for values in product(*lists.values())]
@@ -155,6 +185,11 @@ class Stage:
     @property
     def _size(self) -> float:
         return prod(axis.size if isinstance(axis, Range) else len(axis) for axis in self.axes.values())
+
+
+def _drawn(lists: Mapping[str, Sequence[Any]], count: int) -> Iterator[Values]:
+    rng = Random(0)
+    return ({key: rng.choice(values) for key, values in lists.items()} for _ in range(count))
 
 
 def ends(axis: Axis) -> list[Any]:
