@@ -100,7 +100,7 @@ def test_a_vqa_report_shows_errors_and_the_masking_drops(trained, page):
     masked = result["masks"]["attributes"]
     assert 0 < masked["changed"] < result["examples"]["test"]
     assert f"{masked['drop']:.3f}" in page.locator("tr", has_text="attributes").inner_text()
-    best, worst, _ = (part.locator("small").first.inner_text() for part in page.locator(".examples").all())
+    best, worst, _ = (part.locator("div > small").first.inner_text() for part in page.locator(".examples").all())
     assert (best.split()[1], worst.split()[1]) == ("1.00", "0.00")
 
 

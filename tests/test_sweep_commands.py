@@ -81,7 +81,7 @@ def test_a_killed_sweep_resumes_and_repeats_no_trial(swept):
         curve = connect(workspace).get_metric_history(run.info.run_id, "val_cider")
         (row,) = (row for row in result["ranking"] if row["name"] == run.info.run_name)
         assert sorted(point.step for point in curve) == list(range(1, row["epochs"] + 1))
-        assert run.data.metrics.get("val.cider") == row["score"]
+        assert run.data.metrics.get("val.cider") == run.data.metrics.get("score") == row["score"]
         assert run.data.params["features.period"] == str(row["values"]["features.period"])
 
 

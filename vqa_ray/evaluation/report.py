@@ -74,8 +74,8 @@ def _examples(job: Job, predicted: Predicted) -> dict[str, list[dict[str, Any]]]
     """Of equal scores, the best are those that the prior missed, and the worst those that it got."""
     examples, outputs, merits, prior = predicted
     files = file_numbers(examples)
-    random = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(merits)))
-    rising = random[np.lexsort((-prior[random], merits[random]))]
+    counted, rng = np.flatnonzero(~np.isnan(merits)), np.random.default_rng(0)
+    rising = counted[np.lexsort((rng.random(len(counted)), -prior[counted], merits[counted]))]
     picture = ImageFeatures(size=THUMBNAIL, fit=job.features.fit)
 
     def shown(order: Indices) -> list[dict[str, Any]]:
@@ -88,4 +88,4 @@ def _examples(job: Job, predicted: Predicted) -> dict[str, list[dict[str, Any]]]
             for row, example, thumbnail in zip(rows, chosen.to_pylist(), thumbnails(chosen, picture), strict=True)
         ]
 
-    return {"Best": shown(rising[::-1]), "Worst": shown(rising), "Random": shown(random)}
+    return {"Best": shown(rising[::-1]), "Worst": shown(rising), "Random": shown(rng.permutation(counted))}

@@ -10,6 +10,7 @@ from vqa_ray.progress import Stage as Bar
 from vqa_ray.progress import say
 from vqa_ray.sweeps.board import Board
 from vqa_ray.sweeps.records import Outcome, Trial
+from vqa_ray.tasks import task_class
 from vqa_ray.tracking.sweeps import SweepRuns
 from vqa_ray.training.state import Epoch
 
@@ -36,7 +37,7 @@ class Clerk:
         return None
 
     def advance(self, trial: Trial, history: list[Epoch]) -> None:
-        self.runs.open[trial.id].log_curves(history)
+        self.runs.advance(trial.id, history, task_class(trial.job).headline)
 
     def end(self, trial: Trial, outcome: Outcome) -> None:
         if trial.id not in self.runs.open:  # Its actor died after it had reported.

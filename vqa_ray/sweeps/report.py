@@ -59,7 +59,7 @@ def _stage(board: Board, rows: list[Row], score: str) -> dict[str, Any]:
     stage, scored = board.stage, [row for row in rows if row["score"] is not None]
     panels: list[Panel] = [partial(_effect, key=key, axis=axis, rows=scored) for key, axis in stage.axes.items()]
     if stage.variants:
-        panels = [partial(_differences, rows=scored)]
+        panels = [partial(_differences, rows=rows)]
     trained = any(outcome.curve for entry in board.entries for outcome in entry.outcomes.values())
     curves = [partial(_curves, board=board, score=score)] * trained
     together = len(panels) == 1
@@ -98,7 +98,8 @@ def _differences(axes: "Axes", rows: Sequence[Row]) -> None:
     for place, row in enumerate(rows):
         if row["difference_interval"]:
             axes.hlines(place, *row["difference_interval"], color=BLUE, alpha=0.35, linewidth=3)
-            axes.plot(row["difference"], place, "o", color=ORANGE if row["rank"] == 1 else BLUE)
+        if row["difference_interval"] or not place:
+            axes.plot(row["difference"] or 0, place, "o", color=ORANGE if row["rank"] == 1 else BLUE)
     axes.axvline(0, color=GREY, linestyle=":", zorder=0)
     axes.set_yticks(range(len(rows)), [label(row["name"]) for row in rows])
     axes.set(ylim=(len(rows) - 0.5, -0.5), title="Difference from the first, with its 95% interval")

@@ -1,9 +1,10 @@
 """A sweep in MLflow: a parent run, and a child for each trial."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 from mlflow.exceptions import MlflowException
@@ -14,6 +15,7 @@ from vqa_ray.sweeps.space import Sweep
 from vqa_ray.sweeps.stage import Stage
 from vqa_ray.tracking.client import all_pages, mlflow_errors
 from vqa_ray.tracking.runs import ATTEMPT, Run, start_run
+from vqa_ray.training.state import Epoch
 from vqa_ray.workspace import Workspace
 
 TRIAL = "vqa_ray.trial"
@@ -39,9 +41,16 @@ class SweepRuns:
         self.open[trial.id] = Run.start(parent.client, parent.experiment, parent.name, title, tags, values)
         return self.open[trial.id]
 
+    def advance(self, trial: str, history: Sequence[Epoch], headline: str) -> None:
+        """`score` comes first, since MLflow's compare view opens on the first metric that was logged."""
+        best = accumulate((epoch[f"val_{headline}"] for epoch in history), max)
+        self.open[trial].log_curves([{"score": score} | epoch for score, epoch in zip(best, history, strict=True)])
+
     def end(self, trial: str, outcome: Outcome) -> None:
+        self.advance(trial, outcome.history, outcome.headline)
         run = self.open.pop(trial)
-        run.log_curves(outcome.history)
+        if outcome.score is not None:
+            run.log_metrics({len(outcome.history) + 1: {"score": outcome.score}})
         scores = {f"val.{name}": score for name, score in outcome.metrics.items()}
         run.log_metrics({0: scores | {"seconds": outcome.seconds}})
         run.log_tags({"sweep.state": outcome.state, "sweep.cause": outcome.cause or ""})

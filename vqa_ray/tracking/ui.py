@@ -23,13 +23,14 @@ def become_ui(workspace: Workspace, port: int, announce: Callable[[dict[str, Any
         socket.create_server((HOST, port)).close()
     except OSError as error:
         raise UserError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; give --port") from error
-    announce({"url": f"http://{HOST}:{port}"})
+    announce({"url": f"http://{HOST}:{port}/#/experiments?workflowType=machine_learning"})
     options = {
         "backend-store-uri": tracking_uri(workspace),
         "artifacts-destination": workspace.artifacts.as_uri(),
         "host": HOST,
         "port": port,
         "workers": 1,
+        "uvicorn-opts": "--no-access-log",
     }
     command = [sys.executable, "-m", "mlflow", "server", *(f"--{name}={value}" for name, value in options.items())]
     os.dup2(2, 1)  # Its log is no part of the result.
