@@ -1,8 +1,10 @@
 """What a Tune actor does for each trial. It is never given the test split."""
 
+import os
 import shutil
 import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -39,6 +41,11 @@ REPORT_INTERVAL_S = 20
 KEPT = "kept"
 """In a trial's folder: its best weights, once its training has ended."""
 
+# Tune gives each trial a new thread, and what torch's libraries allocate for a thread outlives it.
+_THREAD = ThreadPoolExecutor(1)
+# Almost every batch has a new shape, so on a CPU oneDNN's caches would fill a gigabyte with kernels used once.
+KERNEL_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32", "LRU_CACHE_CAPACITY": "32"}
+
 
 @dataclass(frozen=True)
 class Bench:
@@ -65,8 +72,9 @@ def scratch_folder(name: str) -> Path:
 
 def run_trial(config: dict[str, Trial], bench: Bench) -> dict[str, Outcome]:
     trial, start = config["trial"], time.monotonic()
+    os.environ.update(KERNEL_CACHES | dict(os.environ))
     try:
-        outcome = _run(trial, bench)
+        outcome = _THREAD.submit(_run, trial, bench).result()
     except Exception as error:  # Returned, not raised: Tune would discard the actor.
         cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         outcome = Outcome("diverged" if isinstance(error, Diverged) else "failed", " ".join(cause.split()))
