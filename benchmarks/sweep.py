@@ -60,7 +60,7 @@ def overhead(job: Path, workspace: Workspace) -> None:
 def compare(arguments: argparse.Namespace, jobs: dict[str, Path], workspace: Workspace) -> None:
     swept, ours = timed(workspace, "tune", arguments.job, arguments.space, *arguments.overrides)
     print(f"tune: {ours:.0f} s, {swept['states']}", flush=True)
-    runs = {name: timed(workspace, "run", job) for name, job in jobs.items()}
+    runs = {name: timed(workspace, "run", job, "promote=false") for name, job in jobs.items()}
     theirs = sum(wall for _, wall in runs.values())
     print(f"{len(runs)} runs: {theirs:.0f} s; ratio {theirs / ours:.2f}")
 

@@ -57,7 +57,7 @@ def test_a_poor_learner_is_stopped_two_epochs_after_its_warm_up_if_enough_are_ah
     rivals = [learning(1, 20, 50, 50)] * 3
     assert stopped_at(learning(0.5, 20, 50, 300), rivals) == 8
     assert stopped_at(learning(0.5, 20, 50, 300), rivals[:2]) is None
-    assert stopped_at(learning(0.5, 20, 50, 300), rivals + [learning(0.1, 20, 50, 50)] * 3) is None
+    assert stopped_at(learning(0.5, 20, 50, 300), rivals + [learning(0.1, 20, 50, 50)] * 6) is None
     assert stopped_at(rivals[0], rivals) is None
 
 

@@ -33,12 +33,12 @@ class Curve(NamedTuple):
 
 
 def is_behind(curve: Curve, rivals: Collection[Curve]) -> bool:
-    """Whether most `rivals` did better with no more training."""
+    """Whether it is outside the best third, when the `rivals` are given no more training than it has had."""
     warm_epochs = len(curve.scores) - curve.warmup_steps / curve.epoch_steps
     if warm_epochs < max(GRACE_EPOCHS, min(GRACE_SHARE * curve.epochs, curve.patience)):
         return False
     ahead = [max(scores) > max(curve.scores) for rival in rivals if (scores := rival.as_of(curve))]
-    return sum(ahead) >= FEWEST_AHEAD and sum(ahead) > len(ahead) / 2
+    return sum(ahead) >= FEWEST_AHEAD and sum(ahead) > len(ahead) / 3
 
 
 class Referee:
