@@ -103,10 +103,8 @@ class Driver:
             except UserError as error:
                 faults[preparation] = str(error)
                 continue
-            stores = stores_of(streams, self.workspace)
-            assignment = Assignment(
-                cast(GradientJob, job), cast(Trainable, task), examples, dataset.split("val"), stores
-            )
+            val, stores = dataset.split("val"), stores_of(streams, self.workspace)
+            assignment = Assignment(cast(GradientJob, job), cast(Trainable, task), examples, val, stores)
             self.cluster.start()
             assignments[preparation] = ray.put(assignment)
             facts[preparation] = sources_of(job, dataset, streams, self.workspace).facts

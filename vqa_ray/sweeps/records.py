@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from vqa_ray.config import Job
+from vqa_ray.errors import UserError
 from vqa_ray.sweeps.stage import Setting, Values
 from vqa_ray.sweeps.stopping import Curve
 from vqa_ray.workspace import read_json, write_json
+
+FORMAT_VERSION = 1
 
 State = Literal["finished", "stopped", "diverged", "failed"]
 
@@ -60,7 +63,7 @@ class Records:
 
     def keep(self, trial: Trial, outcome: Outcome) -> None:
         outcome = replace(outcome, stage=trial.stage)
-        write_json(self.folder / "trials" / f"{trial.id}.json", asdict(outcome))
+        write_json(self.folder / "trials" / f"{trial.id}.json", {"format": FORMAT_VERSION} | asdict(outcome))
         self.outcomes[trial.id] = outcome
 
     def proposals(self, stage: str) -> list[Values]:
@@ -75,5 +78,7 @@ def _hashed(*parts: object) -> str:
 
 
 def _outcome(saved: dict[str, Any]) -> Outcome:
+    if saved.pop("format") > FORMAT_VERSION:
+        raise UserError("this sweep was begun by a newer vqa-ray; upgrade, or start afresh with --force")
     curve = saved.pop("curve")
     return Outcome(**saved, curve=curve and Curve(*curve))

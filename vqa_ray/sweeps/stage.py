@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, product
-from math import inf, prod
+from math import inf, prod, remainder
 from random import Random
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -48,8 +48,9 @@ class Range(Section):
         return self
 
     def __contains__(self, value: object) -> bool:
-        inside = isinstance(value, int | float) and self.low <= value <= self.high
-        return inside and (not self.step or value in self.values)
+        if not (isinstance(value, int | float) and self.low <= value <= self.high):
+            return False
+        return not self.step or abs(remainder(value - self.low, self.step)) < 1e-9 * self.step
 
     @property
     def size(self) -> float:
