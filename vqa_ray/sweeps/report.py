@@ -15,7 +15,7 @@ from vqa_ray.pages import data_url, render
 from vqa_ray.sweeps.board import Board
 from vqa_ray.sweeps.ranking import Row
 from vqa_ray.sweeps.space import Sweep
-from vqa_ray.sweeps.stage import Axis, Range, spelt
+from vqa_ray.sweeps.stage import Axis, Range, ends, spelt
 from vqa_ray.sweeps.tables import as_csv, as_latex, as_markdown
 
 if TYPE_CHECKING:
@@ -57,7 +57,8 @@ def _best_job(board: Board) -> bytes:
 
 def _stage(board: Board, rows: list[Row], score: str) -> dict[str, Any]:
     stage, scored = board.stage, [row for row in rows if row["score"] is not None]
-    panels: list[Panel] = [partial(_effect, key=key, axis=axis, rows=scored) for key, axis in stage.axes.items()]
+    axes = {key: axis for key, axis in stage.axes.items() if len(ends(axis)) > 1} or stage.axes
+    panels: list[Panel] = [partial(_effect, key=key, axis=axis, rows=scored) for key, axis in axes.items()]
     if stage.variants:
         panels = [partial(_differences, rows=rows)]
     trained = any(outcome.curve for entry in board.entries for outcome in entry.outcomes.values())
@@ -65,10 +66,11 @@ def _stage(board: Board, rows: list[Row], score: str) -> dict[str, Any]:
     together = len(panels) == 1
     return {
         "stage": stage,
+        "varied": list(axes),
         "rows": rows,
         "effects": chart([*panels, *curves] if together else panels, 3.2 if together else 2.5, share_y=not together),
         "curves": None if together or not curves else chart(curves, 3.2),
-        "means": {key: means for key, axis in stage.axes.items() if (means := effects(key, axis, scored))},
+        "means": {key: means for key, axis in axes.items() if (means := effects(key, axis, scored))},
     }
 
 
