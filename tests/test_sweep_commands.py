@@ -159,9 +159,11 @@ def test_the_reports_are_in_mlflow_and_show_captions_and_names_as_text(swept, pa
 def test_one_command_opens_mlflow_and_its_compare_view(swept, page):
     workspace, port = swept[0], free_port()
     children = [run for run in runs_of(workspace, "caption") if "val.cider" in run.data.metrics][:4]
-    with background(command(workspace, "ui", "--port", port), stdout=subprocess.PIPE) as server:
-        assert f"http://127.0.0.1:{port}" in server.stdout.readline()
+    with background(command(workspace, "ui", "--port", port, "--json"), stdout=subprocess.PIPE) as server:
+        url = json.loads(server.stdout.readline())["url"]
         wait_for(lambda: listening(port), server)
+        page.goto(url, timeout=120_000)
+        page.get_by_text("mine-sweep").first.wait_for(timeout=120_000)
         ids, experiment = json.dumps([run.info.run_id for run in children]), children[0].info.experiment_id
         page.goto(f'http://127.0.0.1:{port}/#/compare-runs?runs={ids}&experiments=["{experiment}"]', timeout=120_000)
         for text in *(run.info.run_name for run in children), "train.learning_rate", "val.cider":

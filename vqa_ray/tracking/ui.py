@@ -18,12 +18,15 @@ def become_ui(workspace: Workspace, port: int, announce: Callable[[dict[str, Any
     """Replaces this process with MLflow's server."""
     if not local_database(workspace):
         raise UserError("the records are where MLFLOW_TRACKING_URI says; open that server, or unset it")
-    Registry(workspace)  # It refuses a mistyped workspace, and follows a moved one.
+    client = Registry(workspace).client  # It refuses a mistyped workspace, and follows a moved one.
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:
         raise UserError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; give --port") from error
-    announce({"url": f"http://{HOST}:{port}/#/experiments?workflowType=machine_learning"})
+    # Left to itself, MLflow opens an experiment on its empty page of LLM traces.
+    newest = client.search_runs([each.experiment_id for each in client.search_experiments()], max_results=1)
+    page = f"/#/experiments/{newest[0].info.experiment_id}/runs?workflowType=machine_learning" if newest else ""
+    announce({"url": f"http://{HOST}:{port}{page}"})
     options = {
         "backend-store-uri": tracking_uri(workspace),
         "artifacts-destination": workspace.artifacts.as_uri(),
