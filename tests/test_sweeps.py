@@ -64,7 +64,7 @@ def test_a_poor_learner_is_stopped_two_epochs_after_its_warm_up_if_enough_are_ah
 def outcome(score, state="finished", noise=0.0):
     draws = score + noise * np.random.default_rng(round(abs(score) * 1e6)).normal(size=1000)
     curve = Curve([score / 2, score], 2, 1, 0, 5)
-    return Outcome(state, None, 1, "cider", {"cider": score}, draws.tolist(), [{}, {}], 2, curve)
+    return Outcome(state, None, 1, "cider", {"cider": score}, draws.tolist(), [{}, {}], curve)
 
 
 @pytest.fixture

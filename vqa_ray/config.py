@@ -235,6 +235,11 @@ class Job(Section):
         return dotted(self.model_dump(mode="json"))
 
     @property
+    def identity(self) -> dict[str, Any]:
+        """All but the device, so that work can resume on other hardware."""
+        return self.model_dump(mode="json", exclude={"device"})
+
+    @property
     def preparation(self) -> str:
         """The same for jobs with the same examples, features and fitted task."""
         return repr({key: value for key, value in self.values.items() if self.shapes_fit(key)})

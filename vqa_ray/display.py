@@ -1,6 +1,5 @@
 """Results as a person reads them. Captions and file names are printed as text, never as markup."""
 
-import shlex
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from operator import itemgetter
@@ -10,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from vqa_ray.sweeps.stage import spelt
+from vqa_ray.sweeps.stage import as_overrides
 
 Result = dict[str, Any]
 
@@ -62,7 +61,7 @@ def sweep(result: Result) -> None:
         _ranking(stage, list(rows), result["score"], ablation=not result["winner"])
     _line(f"trials: {_counts({state: count for state, count in result['states'].items() if count})}{earlier}")
     if result["winner"]:
-        _line(f"best: {shlex.join(f'{key}={spelt(value)}' for key, value in result['best'].items())}")
+        _line(f"best: {as_overrides(result['best'])}")
         if (runner_up := result["runner_up"]) and runner_up["difference_interval"]:
             doubt = ", with one seed; sweep.seeds=3 tests that" * (runner_up["seeds"] == 1)
             verdict = "within noise of {}" if result["within_noise"] else "ahead of {}" + doubt

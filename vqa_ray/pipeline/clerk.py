@@ -51,7 +51,7 @@ class Clerk:
 
     def show(self) -> None:
         best = self.board.winner
-        self.bar.show(self.board.progress, f"best {best.merit[-1]:.3f}" if best else None)
+        self.bar.show(self.board.progress, f"best {best.mean:.3f}" if best else None)
 
     def _drop_losers(self) -> None:
         """So that the disk holds the weights of a few trials, however many there are."""

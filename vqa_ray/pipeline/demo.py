@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from vqa_ray.config import Job
@@ -17,7 +16,7 @@ from vqa_ray.progress import say
 from vqa_ray.recipes import load_job
 from vqa_ray.tracking.client import local_database, tracking_uri
 from vqa_ray.training.predictor import Predictor, Query
-from vqa_ray.workspace import Workspace
+from vqa_ray.workspace import Workspace, whole_folder
 
 SAMPLES = 5
 ENCODER = ["features.encoder=facebook/dinov2-small", "features.size=112"]
@@ -85,10 +84,8 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
 def _drawn(folder: Path, draw: Callable[[Path, int], None], count: int) -> Path:
     if not folder.exists():
         say(f"drawing {count} {folder.name}")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder.parent) as partial:
-            draw(Path(partial, folder.name), count)
-            Path(partial, folder.name).rename(folder)
+        with whole_folder(folder) as partial:
+            draw(partial, count)
     return folder
 
 

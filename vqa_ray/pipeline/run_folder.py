@@ -73,9 +73,8 @@ class Sources(NamedTuple):
 
 def sources_of(job: Job, dataset: Dataset, streams: Streams, workspace: Workspace) -> Sources:
     streams = streams | {name: pin_stream(settings, workspace) for name, settings in job.own_encoders.items()}
-    # The device is left out, so that a run can resume on other hardware.
     identity = [
-        job.model_dump(mode="json", exclude={"device"}),
+        job.identity,
         dataset.fingerprint,
         [s.fingerprint for s in streams.values()],
         *map(file_key, job.files),

@@ -72,7 +72,8 @@ def scratch_folder(name: str) -> Path:
 
 def run_trial(config: dict[str, Trial], bench: Bench) -> dict[str, Outcome]:
     trial, start = config["trial"], time.monotonic()
-    os.environ.update(KERNEL_CACHES | dict(os.environ))
+    for name, capacity in KERNEL_CACHES.items():
+        os.environ.setdefault(name, capacity)
     try:
         outcome = _THREAD.submit(_run, trial, bench).result()
     except Exception as error:  # Returned, not raised: Tune would discard the actor.
@@ -96,8 +97,8 @@ def _run(trial: Trial, bench: Bench) -> Outcome:
         stop = partial(_appeal, bench.referee, trial.id, job, task.headline) if judged else None
         _train(replace(shared, job=job, task=task, stop=stop), training, val, bench, folder)
     _, best_epoch, history = read_progress(folder / KEPT)
-    outcome = Outcome("finished" if has_run_out(job, len(history), best_epoch) else "stopped")
-    outcome = replace(outcome, history=history, best_epoch=best_epoch, curve=_curve(job, task.headline, history))
+    finished = has_run_out(job, len(history), best_epoch)
+    outcome = Outcome("finished" if finished else "stopped", history=history, curve=_curve(job, task.headline, history))
     return _scored(outcome, task, best_model(task, folder / KEPT).to(bench.device), val)
 
 

@@ -52,10 +52,15 @@ class Entry:
         return {n: outcome.score for n, outcome in self.outcomes.items() if outcome.score is not None}
 
     @property
+    def mean(self) -> float:
+        """Of its scores, if it has any."""
+        return fmean(self.scores.values())
+
+    @property
     def merit(self) -> tuple[bool, bool, float]:
         """Higher is better. A setting with a score for every seed comes before any other."""
-        scores = self.scores.values()
-        return len(scores) == self.stage.seeds, bool(scores), fmean(scores) if scores else 0
+        scored = len(self.scores)
+        return scored == self.stage.seeds, bool(scored), self.mean if scored else 0
 
 
 class Board:
@@ -125,7 +130,7 @@ class Board:
         from vqa_ray.sweeps.search import proposals  # A grid has no need to import Optuna.
 
         worst = min((score for entry in self.entries for score in entry.scores.values()), default=0)
-        tried = [(e.setting.values, None if e.owed else e.merit[-1] if e.scores else worst) for e in self.entries]
+        tried = [(e.setting.values, None if e.owed else e.mean if e.scores else worst) for e in self.entries]
         known = {entry.setting.name for entry in self.entries}
         keys, rng = self.stage.early, Random(len(tried))
         ready = [{key: setting.values[key] for key in keys} for setting in self._foreseen]

@@ -19,10 +19,9 @@ Row = dict[str, Any]
 
 def summary(boards: Sequence[Board]) -> dict[str, Any]:
     """A sweep's result, as far as validation gives it. Each of the `boards` has a winner."""
-    winners = [cast(Entry, board.winner) for board in boards]
     outcomes = [outcome for board in boards for entry in board.entries for outcome in entry.outcomes.values()]
     states = Counter(outcome.state for outcome in outcomes)
-    best, job = winners[-1], winners[-1].trials[0].job
+    best, job = cast(Entry, boards[-1].winner), boards[-1].winning_trial.job
     second = next((entry for entry in boards[-1].ranked if entry is not best and entry.scores), None)
     runner_up = second and _row(second, best)
     return {
@@ -30,7 +29,7 @@ def summary(boards: Sequence[Board]) -> dict[str, Any]:
         "states": {state: states[state] for state in get_args(State)},
         "score": next(outcome.headline for outcome in outcomes if outcome.headline),
         "best": {key: value_of(job, key) for board in boards for key in board.stage.keys},
-        "best_score": best.merit[-1],
+        "best_score": best.mean,
         "runner_up": runner_up,
         "within_noise": gap[1] >= 0 if (gap := runner_up and runner_up["difference_interval"]) else None,
         "ranking": [row for board in boards for row in ranking(board)],
@@ -55,7 +54,7 @@ def _row(entry: Entry, reference: Entry) -> Row:
         "state": entry.state,
         "cause": entry.cause,
         "seeds": len(scores),
-        "score": entry.merit[-1] if scores else None,
+        "score": entry.mean if scores else None,
         "spread": stdev(scores.values()) if len(scores) > 1 else None,
         "interval": interval(over_seeds([outcomes[n].draws for n in scores]).clip(0)) if scores else None,
         "difference": sum(scores[n] - reference.scores[n] for n in paired) / len(paired) if paired else None,

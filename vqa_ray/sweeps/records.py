@@ -38,7 +38,6 @@ class Outcome:
     draws: list[float] = field(default_factory=list)
     """The headline score on each resample of the validation files, which are the same for every trial."""
     history: list[dict[str, float]] = field(default_factory=list)
-    best_epoch: int = 0
     curve: Curve | None = None
     stage: str = ""
 
@@ -56,7 +55,7 @@ class Records:
 
     def trial(self, stage: str, setting: Setting, repeat: int, job: Job) -> Trial:
         """The same for the same job in any stage, unless an earlier one stopped it, among other rivals."""
-        name = _hashed(job.model_dump(mode="json", exclude={"device"}), self.data_fingerprint)
+        name = _hashed(job.identity, self.data_fingerprint)
         while (known := self.outcomes.get(name)) and known.state == "stopped" and known.stage != stage:
             name = _hashed(name)
         return Trial(name, stage, setting, repeat, job)

@@ -1,6 +1,5 @@
 """A sweep's report: one HTML page that loads nothing, and its tables."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -15,7 +14,7 @@ from vqa_ray.pages import data_url, render
 from vqa_ray.sweeps.board import Board
 from vqa_ray.sweeps.ranking import Row
 from vqa_ray.sweeps.space import Sweep
-from vqa_ray.sweeps.stage import Axis, Range, ends, spelt
+from vqa_ray.sweeps.stage import Axis, Range, as_overrides, ends, spelt
 from vqa_ray.sweeps.tables import as_csv, as_latex, as_markdown
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ def sweep_report(sweep: Sweep, boards: Sequence[Board], result: dict[str, Any]) 
         Path(__file__).with_name("report.html.j2"),
         title=f"{sweep.name}: {'an ablation' if sweep.is_ablation else 'a sweep'} of {sweep.jobs[0].name}",
         result=result,
-        best=shlex.join(f"{key}={spelt(value)}" for key, value in result["best"].items()),
+        best=as_overrides(result["best"]),
         stages=[_stage(board, [row for row in rows if row["stage"] == board.stage.name], score) for board in boards],
         tables={name: data_url("text/plain;charset=utf-8", content) for name, content in tables.items()},
         settings=sweep.shared,

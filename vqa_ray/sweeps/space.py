@@ -56,7 +56,7 @@ class Sweep:
     @property
     def identity(self) -> list[Any]:
         """All that decides its trials, and nothing of where they run."""
-        jobs = [job.model_dump(mode="json", exclude={"device"}) for job in self.jobs]
+        jobs = [job.identity for job in self.jobs]
         return [self.plan, jobs, [[repr(stage.axes), *stage.variants] for stage in self.stages]]
 
     @property

@@ -1,5 +1,6 @@
 """One stage of a sweep: a job, and the ways in which its trials differ from it."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -201,6 +202,11 @@ def value_of(job: Job, key: str) -> Any:
     """A list of one stands for its item, as it does in a file."""
     value = job.values.get(key)
     return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
+def as_overrides(values: Values) -> str:
+    """To be pasted into a shell."""
+    return shlex.join(f"{key}={spelt(value)}" for key, value in values.items())
 
 
 def spelt(value: object) -> str:

@@ -33,13 +33,12 @@ class SweepRuns:
         children = all_pages(partial(parent.client.search_runs, [parent.experiment], query))
         return {c.data.tags[TRIAL]: replace(parent, id=c.info.run_id) for c in children if c.info.status != "FAILED"}
 
-    def start(self, stage: Stage, trial: Trial, facts: Mapping[str, Any]) -> Run:
+    def start(self, stage: Stage, trial: Trial, facts: Mapping[str, Any]) -> None:
         parent, title = self.parent, trial.setting.name + f" seed={trial.job.seed}" * (stage.seeds > 1)
         tags = {ATTEMPT: f"{parent.id}-{trial.id}", TRIAL: trial.id, MLFLOW_PARENT_RUN_ID: parent.id}
         tags |= {"sweep.stage": stage.name, "sweep.setting": trial.setting.name}
         values = trial.job.values | dict(facts)
         self.open[trial.id] = Run.start(parent.client, parent.experiment, parent.name, title, tags, values)
-        return self.open[trial.id]
 
     def advance(self, trial: str, history: Sequence[Epoch], headline: str) -> None:
         """`score` comes first, since MLflow's compare view opens on the first metric that was logged."""
