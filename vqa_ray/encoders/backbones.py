@@ -64,10 +64,13 @@ def load_transformers(weights: Weights, size: int, grid: int) -> Backbone:
         raise UserError(f"{weights.source} is not an image encoder")
     resized = "interpolate_pos_encoding" in parameters and getattr(model.config, "image_size", size) != size
     options = {"interpolate_pos_encoding": True} if resized else {}
+    if pools := getattr(model, "use_head", False):
+        # Its attention puts tokens first. Unless they lie so in memory, bf16 copies a weight matrix for each token.
+        model.head.register_forward_pre_hook(lambda _, inputs: inputs[0].transpose(0, 1).contiguous().transpose(0, 1))
 
     def forward(pixels: Tensor) -> tuple[Tensor, Tensor | None]:
         output = model(pixel_values=pixels, **options)
-        return output.last_hidden_state, output.pooler_output if getattr(model, "use_head", False) else None
+        return output.last_hidden_state, output.pooler_output if pools else None
 
     return Backbone(model, forward, pixel_statistics(weights))
 
