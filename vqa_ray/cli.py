@@ -19,6 +19,7 @@ from vqa_ray.config import Mask, Split
 from vqa_ray.display import Result
 from vqa_ray.errors import UserError, nearest
 from vqa_ray.recipes import load_job, parse_labels
+from vqa_ray.serving.settings import parse_settings
 from vqa_ray.sweeps.space import load_sweep
 from vqa_ray.workspace import Workspace
 
@@ -340,23 +341,42 @@ def promote(
 
 
 @app.command()
+def rollback(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A model's name.")],
+    workspace: Where = "workspace",
+    as_json: AsJson = False,
+) -> None:
+    """Restore and pin the champion before today's."""
+    with reporting(as_json, display.promoted) as report:
+        from vqa_ray.pipeline.models import rollback as roll_back
+
+        report(roll_back(name, Workspace.at(workspace)))
+
+
+@app.command()
 def serve(
-    models: Annotated[
+    arguments: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[MODEL]...", help="One for each task. By default, the champions named after the tasks."
+            metavar="[MODEL]... [KEY=VALUE]...", help="By default, the champions; then, say, cache_mib=256."
         ),
     ] = None,
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
-    host: Annotated[str, typer.Option(help="Any but loopback needs a token in VQA_RAY_TOKEN.")] = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(help="Any but loopback needs a token in VQA_RAY_TOKEN, or --behind-proxy.")
+    ] = "127.0.0.1",
+    behind_proxy: Annotated[
+        bool, typer.Option("--behind-proxy", help="A proxy of yours decides who may connect.")
+    ] = False,
     workspace: Where = "workspace",
     as_json: AsJson = False,
 ) -> None:
     """Serve models over HTTP until interrupted."""
     with reporting(as_json, display.serving) as report:
+        settings = parse_settings(arguments or [], Workspace.at(workspace), behind_proxy)
         from vqa_ray.serving.server import serve_until_stopped
 
-        serve_until_stopped(Workspace.at(workspace), models or [], host, port, report)
+        serve_until_stopped(settings, host, port, report)
 
 
 def main() -> None:

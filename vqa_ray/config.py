@@ -185,6 +185,8 @@ class Job(Section):
     """Where the function from examples and their `data.format` to its `Scorer` is."""
     output: ClassVar[str]
     """The key, in a prediction, of what is scored."""
+    prediction: ClassVar[type[BaseModel]]
+    """The keys of a prediction, for the endpoint's schema."""
     lists: ClassVar[bool] = False
     """Whether that is a list of texts, and not one."""
     asks: ClassVar[bool] = False

@@ -1,5 +1,7 @@
 """Which device and number format this process computes with."""
 
+import ctypes
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -12,6 +14,21 @@ from vqa_ray.config import Precision
 
 # Not cuDNN's, which compiles for a tenth of a second at each new shape: texts give one in almost every batch.
 ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # From malloc.h.
+
+
+def limit_kernel_caches(capacity: int) -> None:
+    """Texts give most batches a new shape, so on a CPU oneDNN would fill a gigabyte with kernels used once."""
+    for name in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
+        os.environ.setdefault(name, str(capacity))
+
+
+def keep_freed_memory() -> None:
+    """glibc returns each layer's activations to the system, and faulting them in again can take a third of the time."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option, mebibytes in (M_TRIM_THRESHOLD, 128), (M_TOP_PAD, 64), (M_MMAP_THRESHOLD, 32):
+            mallopt(option, mebibytes * 2**20)
 
 
 def local_device(gpu: bool) -> torch.device:

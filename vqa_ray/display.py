@@ -201,6 +201,9 @@ def promoted(result: Result) -> None:
 def serving(result: Result) -> None:
     for task, model in result["models"].items():
         _line(f"POST {result['url']}/{task}  {model}")
+    for problem in result["problems"]:
+        _line(f"warning: {problem}")
+    _line(f"try it at {result['url']}/ and see the API at {result['url']}/docs")
     _line("Ctrl-C stops the server")
 
 

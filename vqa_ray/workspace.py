@@ -20,7 +20,8 @@ class Workspace:
     root: Path
 
     @classmethod
-    def at(cls, location: str | Path) -> Self:
+    def at(cls, location: str | os.PathLike[str] | None) -> Self:
+        location = os.environ.get("VQA_RAY_WORKSPACE") or "workspace" if location is None else location
         if "://" in str(location):
             raise UserError(f"the workspace {location} is a URL; give a local or mounted folder")
         root = Path(location).expanduser().resolve()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain
+from threading import Lock
 from zlib import crc32
 
 import numpy as np
@@ -18,6 +19,8 @@ from vqa_ray.errors import UserError
 
 SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 0.9, "repetition_penalty": 1.2}
 MAX_TOKENS = 30
+
+_DRAWING = Lock()  # `generate` draws from the one generator of the process.
 
 
 class CaptionReader:
@@ -53,7 +56,8 @@ class BlipEncoder:
         """They follow from the image and the seed alone, so that serving draws what extraction drew."""
         image = torch.tensor(frames_of(pixels, self.model.config.vision_config.image_size), device=self.device)
         options = {"do_sample": True, "num_return_sequences": self.settings.count, "max_new_tokens": MAX_TOKENS}
-        with torch.random.fork_rng([self.device] if image.is_cuda else []), autocast(self.device, self.precision):
+        devices = [self.device] if image.is_cuda else []
+        with _DRAWING, torch.random.fork_rng(devices), autocast(self.device, self.precision):
             torch.manual_seed(crc32(pixels, self.settings.seed))
             ids = self.model.generate(normalise(image, self.statistics), **options, **SAMPLING)
         return self.tokenizer.batch_decode(ids[:, 1:], skip_special_tokens=True)

@@ -11,8 +11,9 @@ from torch.nn.functional import adaptive_avg_pool2d
 from vqa_ray.config import ImageFeatures, Precision
 from vqa_ray.devices import autocast, freeze, local_device
 from vqa_ray.encoders import Tokens
-from vqa_ray.encoders.backbones import BACKBONES
+from vqa_ray.encoders.backbones import BACKBONES, Backbone
 from vqa_ray.encoders.pixels import FRAME_BATCH_PIXELS, frames_of, normalise
+from vqa_ray.encoders.sharing import shared
 from vqa_ray.encoders.weights import Weights
 from vqa_ray.errors import UserError
 
@@ -27,10 +28,16 @@ class ImageEncoder:
         if weights.library not in BACKBONES:
             raise UserError(f"{weights.source} is not an image encoder")
         self.regions = settings.regions and settings.grid and weights.has_text_tower
-        self.backbone = BACKBONES[weights.library](weights, settings.size, settings.grid)
-        freeze(self.backbone.model, self.device, precision)
-        if getattr(getattr(self.backbone.model, "config", None), "mask_ratio", None) is not None:
+        # Jobs that pool it in other ways, or take other frames, still hold one copy. Only timm's reads the grid.
+        key = weights.revision, settings.size, weights.library == "timm" and not settings.grid, self.device, precision
+        self.backbone = shared(key, lambda: self._load(weights))
+
+    def _load(self, weights: Weights) -> Backbone:
+        backbone = BACKBONES[weights.library](weights, self.settings.size, self.settings.grid)
+        if getattr(getattr(backbone.model, "config", None), "mask_ratio", None) is not None:
             raise UserError(f"{weights.source} shuffles its patches at random; use its timm version")
+        freeze(backbone.model, self.device, self.precision)
+        return backbone
 
     @torch.inference_mode()
     def __call__(self, inputs: Sequence[bytes]) -> list[Tokens]:

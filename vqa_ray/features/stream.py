@@ -21,6 +21,7 @@ from vqa_ray.config import (
 )
 from vqa_ray.datasets.vectors import read_vectors, write_table
 from vqa_ray.encoders import Encoder, load_encoder
+from vqa_ray.encoders.sharing import shared
 from vqa_ray.encoders.weights import Weights, pin
 from vqa_ray.errors import UserError
 from vqa_ray.features.keys import file_key
@@ -75,7 +76,8 @@ class Stream:
         return content
 
     def encoder(self, gpu: bool, precision: Precision) -> Encoder:
-        return load_encoder(self.settings, self.weights, gpu, precision)
+        key = self.fingerprint, self.period, gpu, precision
+        return shared(key, lambda: load_encoder(self.settings, self.weights, gpu, precision))
 
 
 Streams = dict[str, Stream]

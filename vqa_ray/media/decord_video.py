@@ -8,15 +8,18 @@ from PIL import Image
 from vqa_ray.media import image
 from vqa_ray.media.container import open_video
 from vqa_ray.media.framing import Frames, Framing
+from vqa_ray.media.limits import WIDEST, MediaLimits
 from vqa_ray.media.selection import nearest_keyframes, uniform_indices
 
 
-def decode(content: bytes, count: int, framing: Framing, keyframes: bool = False) -> Frames:
+def decode(
+    content: bytes, count: int, framing: Framing, keyframes: bool = False, limits: MediaLimits = WIDEST
+) -> Frames:
     """`count` evenly spaced, upright frames [count, height, width, 3], or the keyframe nearest to each."""
     import decord  # It has no wheels for ARM.
 
     # decord would follow a playlist, and pad a truncated file with its last good frame.
-    with open_video(content) as (stream, _):
+    with open_video(content, limits) as (stream, _):
         framing.scaled(stream.width, stream.height)
     reader = decord.VideoReader(BytesIO(content), num_threads=1)
     marked = reader.get_key_indices() if keyframes else None

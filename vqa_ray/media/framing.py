@@ -6,11 +6,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from vqa_ray.errors import MediaError
+from vqa_ray.media.limits import MAX_PIXELS, check_pixels
 
 Frames = NDArray[np.uint8]
-
-MAX_PIXELS = 250_000_000
 
 
 @dataclass(frozen=True)
@@ -32,8 +30,7 @@ class Framing:
             shown = width * pixel_aspect
             longer = int(self.size * max(shown, height) / min(shown, height))  # Rounded down, as in transformers.
             scaled = (longer, self.size) if shown > height else (self.size, longer)
-        if max(width * height, scaled[0] * scaled[1]) > MAX_PIXELS:
-            raise MediaError(f"{width}x{height} is past the limit of {MAX_PIXELS:,} pixels")
+        check_pixels(*scaled, MAX_PIXELS)  # A sliver grows without bound.
         return scaled
 
     def crop(self, frames: Frames) -> Frames:

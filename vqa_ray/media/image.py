@@ -5,19 +5,24 @@ from io import BytesIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from vqa_ray.media.framing import MAX_PIXELS, Frames, Framing
+from vqa_ray.errors import MediaError
+from vqa_ray.media.framing import Frames, Framing
+from vqa_ray.media.limits import MAX_PIXELS, check_pixels
 
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a 200-megapixel phone's.
 
 
-def open_still(content: bytes) -> Image.Image | None:
+def open_still(content: bytes, most_pixels: int = MAX_PIXELS) -> Image.Image | None:
     """The image in `content`, not yet decoded, or None if it may be a video."""
     try:
         image = Image.open(BytesIO(content), formats=FORMATS)
     except UnidentifiedImageError:
         return None
+    except Image.DecompressionBombError:
+        raise MediaError(f"the picture is past the limit of {most_pixels:,} pixels") from None
+    check_pixels(*image.size, most_pixels)
     return None if image.format == "GIF" and getattr(image, "is_animated", False) else image
 
 

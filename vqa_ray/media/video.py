@@ -11,12 +11,15 @@ from av.video.stream import VideoStream
 
 from vqa_ray.media.container import open_video
 from vqa_ray.media.framing import Frames, Framing
+from vqa_ray.media.limits import WIDEST, MediaLimits
 from vqa_ray.media.selection import nearest_keyframes, uniform_indices
 
 
-def decode(content: bytes, count: int, framing: Framing, keyframes: bool = False) -> Frames:
+def decode(
+    content: bytes, count: int, framing: Framing, keyframes: bool = False, limits: MediaLimits = WIDEST
+) -> Frames:
     """`count` evenly spaced, upright frames [count, height, width, 3], or the keyframe nearest to each."""
-    with open_video(content) as (stream, packets):
+    with open_video(content, limits) as (stream, packets):
         codec = stream.codec_context
         codec.thread_count = 1  # Ray runs a decoder on each core, and frame threads ignore `skip_frame`.
         framing.scaled(codec.width, codec.height)

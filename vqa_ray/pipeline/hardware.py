@@ -9,6 +9,7 @@ from vqa_ray.config import Device
 from vqa_ray.errors import UserError
 
 MAX_TRAINING_THREADS = 16
+REPLICA_CPUS = 2
 
 Resources = dict[str, float]
 
@@ -68,6 +69,14 @@ class Hardware:
             return min(trials, self.gpus * sharing), {"GPU": 10_000 // sharing / 10_000}
         slots = min(trials, self.workers // workers)
         return slots, self.worker_resources(slots * workers, idle_cpus)
+
+    def replicas(self, whole: bool) -> tuple[int, Resources]:
+        """How many Serve replicas fit, and each one's options. If the cluster is theirs, they take the `whole`."""
+        groups = [group for group in self.nodes if group.most and (group.gpus or not self.gpu)]
+        cpus = max(group.cpus // group.gpus if self.gpu else group.cpus for group in groups)
+        cpus = cpus if whole else min(cpus, REPLICA_CPUS)
+        most = self.gpus if self.gpu else sum(group.cpus // cpus * group.most for group in groups)
+        return most, {"num_cpus": cpus, "num_gpus": int(self.gpu)}
 
     def __str__(self) -> str:
         return f"gpu (up to {self.gpus} GPUs and {self.cpus} CPUs)" if self.gpu else f"cpu (up to {self.cpus} CPUs)"

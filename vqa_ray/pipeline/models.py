@@ -16,17 +16,11 @@ from vqa_ray.media.files import read_media
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.extract import extract
 from vqa_ray.recipes import parse_job
-from vqa_ray.tracking.registry import Registry, Version
+from vqa_ray.tracking.model import Model, load_bundle
+from vqa_ray.tracking.registry import CHAMPION, Reference, Registry, Version
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.training.predictor import Predictor, Query
 from vqa_ray.workspace import Workspace
-
-
-def load_bundle(registry: Registry, version: Version, gpu: bool) -> Bundle:
-    try:
-        return Bundle.load(registry.download(version), gpu)
-    except Exception as error:  # Its files can be missing, damaged or another tool's, in any way.
-        raise UserError(f"{version} cannot be loaded: {error}") from error
 
 
 def open_model(reference: str, workspace: Workspace) -> tuple[Version, Bundle]:
@@ -47,11 +41,27 @@ def reconfigured(bundle: Bundle, overrides: Sequence[str], open_keys: Sequence[s
 
 def promote(reference: str, workspace: Workspace, pin: bool) -> dict[str, Any]:
     registry = Registry(workspace)
-    version = registry.resolve(reference)
-    Predictor(load_bundle(registry, version, gpu=False))
+    return _promote(registry.resolve(reference), registry, workspace, pin)
+
+
+def rollback(name: str, workspace: Workspace) -> dict[str, Any]:
+    """Restores the champion before today's, and pins it, or the next run could undo this."""
+    if Reference.of(name).alias != CHAMPION:
+        raise UserError(f"rollback takes a model's name; to choose the version, use promote {name}")
+    registry = Registry(workspace)
+    champion = registry.resolve(name)
+    if not (version := registry.former_champion(champion)):
+        raise UserError(f"no champion before {champion} is on record; choose a version with promote")
+    return _promote(version, registry, workspace, pin=True, back=True)
+
+
+def _promote(
+    version: Version, registry: Registry, workspace: Workspace, pin: bool, back: bool = False
+) -> dict[str, Any]:
+    Model.load(registry, version, gpu=False)
     with _promotion_lock(version, workspace):
         previous = registry.champion(version.name)
-        registry.promote(version, pin)
+        registry.promote(version, pin, back)
     return {"model": str(version), "previous": previous and str(previous), "pinned": pin}
 
 

@@ -1,6 +1,5 @@
 """What a Tune actor does for each trial. It is never given the test split."""
 
-import os
 import shutil
 import time
 from collections.abc import Mapping
@@ -18,7 +17,7 @@ import torch
 from ray import tune
 
 from vqa_ray.config import GradientJob
-from vqa_ray.devices import local_device
+from vqa_ray.devices import limit_kernel_caches, local_device
 from vqa_ray.errors import Diverged, UserError
 from vqa_ray.evaluation.intervals import resampled
 from vqa_ray.evaluation.scores import file_numbers
@@ -43,8 +42,6 @@ KEPT = "kept"
 
 # Tune gives each trial a new thread, and what torch's libraries allocate for a thread outlives it.
 _THREAD = ThreadPoolExecutor(1)
-# Almost every batch has a new shape, so on a CPU oneDNN's caches would fill a gigabyte with kernels used once.
-KERNEL_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32", "LRU_CACHE_CAPACITY": "32"}
 
 
 @dataclass(frozen=True)
@@ -72,8 +69,7 @@ def scratch_folder(name: str) -> Path:
 
 def run_trial(config: dict[str, Trial], bench: Bench) -> dict[str, Outcome]:
     trial, start = config["trial"], time.monotonic()
-    for name, capacity in KERNEL_CACHES.items():
-        os.environ.setdefault(name, capacity)
+    limit_kernel_caches(32)
     try:
         outcome = _THREAD.submit(_run, trial, bench).result()
     except Exception as error:  # Returned, not raised: Tune would discard the actor.

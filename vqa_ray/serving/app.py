@@ -1,82 +1,86 @@
-"""The Serve deployment. `serve/config.yaml` and `vqa-ray serve` both run `build`."""
+"""The Serve deployment. The files in `serve/` and `vqa-ray serve` run the same one."""
 
 import os
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import ray
-from pydantic import PositiveInt
 from ray import serve
 from ray.serve._private import replica
+from ray.serve.config import BackpressureConfig
+from ray.serve.context import _get_global_client
+from starlette.responses import PlainTextResponse
 
-from vqa_ray.config import Section
-from vqa_ray.errors import UserError
-from vqa_ray.tasks import TASKS
-from vqa_ray.tracking.registry import Registry, Version
+from vqa_ray.serving.guards import RETRY_SECONDS, TOKEN_VARIABLE, Access
+from vqa_ray.serving.lineup import Lineup
+from vqa_ray.serving.metrics import Meter, scrape
+from vqa_ray.serving.settings import Settings
+from vqa_ray.tracking.registry import Registry
 from vqa_ray.workspace import Workspace
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-TOKEN_VARIABLE = "VQA_RAY_TOKEN"
+KERNELS = 128
+# MLflow's client would retry for minutes, in which nothing is swapped or reported. The next poll is the retry.
+IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
 
 
-class Settings(Section):
-    workspace: str | None = None
-    """By default `VQA_RAY_WORKSPACE`."""
-    models: tuple[str, ...] = ()
-    """By default, the champions named after the tasks."""
-    threads: PositiveInt = 1
-
-
-@serve.deployment(max_ongoing_requests=8, max_constructor_retry_count=1)
+@serve.deployment(
+    max_constructor_retry_count=1,
+    graceful_shutdown_wait_loop_s=0.5,
+    backpressure_config=BackpressureConfig(retry_after_s=RETRY_SECONDS),
+)
 @serve.ingress()
 class Endpoints:
-    def __init__(self, workspace: Workspace, versions: dict[str, Version], threads: int, token: str | None) -> None:
+    def __init__(self, settings: Settings, access: Access, environment: dict[str, str]) -> None:
+        access.check_address(_get_global_client().http_config.host, "behind_proxy: true")
+        os.environ.update(IMPATIENT | environment | dict(os.environ))
+        confine_replica()
         # Imported here, so that only replicas pay for torch.
-        import torch
+        from vqa_ray.devices import keep_freed_memory, limit_kernel_caches
+        from vqa_ray.serving.api import build_api
+        from vqa_ray.serving.engine import Engine
+        from vqa_ray.tracking.model import Model
 
-        from vqa_ray.pipeline.models import load_bundle
-        from vqa_ray.serving.api import Served, build_api
-        from vqa_ray.training.predictor import Predictor
-
-        _confine_replica()
-        torch.set_num_threads(threads)
-        registry, gpu = Registry(workspace), bool(ray.get_gpu_ids())
-        models = {task: Served(str(v), Predictor(load_bundle(registry, v, gpu))) for task, v in versions.items()}
-        for bundle in (model.predictor.bundle for model in models.values() if model.predictor.bundle.index):
-            with suppress(UserError):  # So that no request waits for the text encoders to load, or for the disk.
-                bundle.searched.nearest(bundle.query("a first query"), 1)
-        self.api = build_api(models, token)
+        keep_freed_memory()
+        limit_kernel_caches(KERNELS)
+        cores, gpu = ray.get_runtime_context().get_assigned_resources().get("CPU", 1), bool(ray.get_gpu_ids())
+        engine, registry = Engine(settings, max(1, int(cores)), gpu), Registry(Workspace.at(settings.workspace))
+        self.lineup = Lineup(registry, settings.models)
+        self.lineup.start(lambda version: Model.load(registry, version, gpu), settings.poll_seconds)
+        self.api = build_api(self.lineup, engine, access)
+        self.api.add_middleware(Meter)
+        self.api.get("/metrics", name="metrics", response_class=PlainTextResponse)(scrape)
 
     def __serve_build_asgi_app__(self) -> "FastAPI":
         return self.api
 
+    def describe(self) -> list[dict[str, Any]]:
+        return self.lineup.describe()
 
-def _confine_replica() -> None:
+
+def confine_replica() -> None:
     """A replica opens a gRPC port on every interface, even when Ray itself is on loopback."""
     if ray.util.get_node_ip_address() == "127.0.0.1":
         listen = replica.add_port_to_grpc_server
         replica.add_port_to_grpc_server = lambda server, address: listen(server, "127.0.0.1:0")
 
 
+def access_of(settings: Settings) -> Access:
+    return Access(os.environ.get(TOKEN_VARIABLE, "").strip() or None, settings.behind_proxy)
+
+
 def build(settings: Settings) -> serve.Application:
-    workspace = Workspace.at(settings.workspace or os.environ.get("VQA_RAY_WORKSPACE", "workspace"))
-    versions = choose_versions(workspace, settings.models)
-    return Endpoints.bind(workspace, versions, settings.threads, os.environ.get(TOKEN_VARIABLE))  # type: ignore[attr-defined]
+    return deployment(settings)()
 
 
-def choose_versions(workspace: Workspace, references: Sequence[str]) -> dict[str, Version]:
-    """The version to serve for each task."""
-    registry = Registry(workspace)
-    chosen: dict[str, Version] = {}
-    for version in map(registry.resolve, references) if references else filter(None, map(registry.champion, TASKS)):
-        task = version.tags.get("task", "")
-        if task not in TASKS:
-            raise UserError(f"{version} was not registered by vqa-ray")
-        if chosen.setdefault(task, version) != version:
-            raise UserError(f"{chosen[task]} and {version} are both {task} models; serve one for each task")
-    if not chosen:
-        raise UserError(f"no model named {' or '.join(TASKS)} has a champion; name the models to serve")
-    return chosen
+def deployment(settings: Settings) -> Callable[..., serve.Application]:
+    """A function from Serve's options to the application. Raises `UserError` if there is nothing to serve."""
+    workspace = Workspace.at(settings.workspace)
+    Lineup(Registry(workspace), settings.models)
+    # Serve's proxy keeps a waiting request's whole body in memory, so it passes all on, for the replica to refuse.
+    room = {"max_ongoing_requests": 4 * settings.limits.requests, "max_queued_requests": 2 * settings.limits.requests}
+    environment = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_")}
+    arguments = settings.model_copy(update={"workspace": str(workspace.root)}), access_of(settings), environment
+    return lambda **options: Endpoints.options(**room, **options).bind(*arguments)  # type: ignore[attr-defined]

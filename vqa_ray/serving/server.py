@@ -1,9 +1,7 @@
 """`vqa-ray serve`: runs the application in the foreground."""
 
-import os
 import signal
-import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from ipaddress import ip_address
 from typing import Any
@@ -12,35 +10,35 @@ from ray import serve
 
 from vqa_ray.errors import UserError
 from vqa_ray.pipeline.cluster import Cluster, root_cause, silence
-from vqa_ray.serving.app import TOKEN_VARIABLE, Endpoints, choose_versions
-from vqa_ray.workspace import Workspace
+from vqa_ray.ports import check_free
+from vqa_ray.serving.app import access_of, deployment
+from vqa_ray.serving.settings import Settings
 
 APPLICATION = "vqa-ray"
+REQUEST_SECONDS = 300
+REQUESTS_PER_REPLICA = {False: 8, True: 32}
+"""Past these, another starts. By whether it has a GPU."""
 
 
-def serve_until_stopped(
-    workspace: Workspace, models: Sequence[str], host: str, port: int, ready: Callable[[dict[str, Any]], None]
-) -> None:
-    token = os.environ.get(TOKEN_VARIABLE)
-    _check_address(host, port, token)
-    versions = choose_versions(workspace, models)
+def serve_until_stopped(settings: Settings, host: str, port: int, ready: Callable[[dict[str, Any]], None]) -> None:
+    _check_address(settings, host, port)
+    bind = deployment(settings)
     with Cluster("auto") as cluster:
         hardware = cluster.hardware
         if serve.status().proxies:
             # Serve would keep the address that it has, whatever we asked for, and that may not be loopback.
-            raise UserError(
-                "Serve is already running on this cluster; add vqa-ray to its config, as in serve/config.yaml"
-            )
-        threads = hardware.cpus if cluster.embedded else 1
-        deployment = Endpoints.options(ray_actor_options={"num_cpus": threads, "num_gpus": int(hardware.gpu)})  # type: ignore[attr-defined]
+            raise UserError("Serve is already running on this cluster; add vqa-ray to its config, as in serve/cpu.yaml")
+        replicas, resources = hardware.replicas(whole=cluster.embedded)
+        scaling = {"max_replicas": replicas, "target_ongoing_requests": REQUESTS_PER_REPLICA[hardware.gpu]}
         silence("ray.serve")
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        quiet = {"log_level": "ERROR"}
+        http = {"host": host, "port": port, "request_timeout_s": REQUEST_SECONDS}
+        quiet = {"log_level": "ERROR", "enable_access_log": False}
         try:
             with suppress(KeyboardInterrupt):
-                serve.start("HeadOnly", {"host": host, "port": port}, logging_config=quiet)
-                serve.run(deployment.bind(workspace, versions, threads, token), name=APPLICATION)
-                ready({"url": f"http://{host}:{port}", "models": {task: str(v) for task, v in versions.items()}})
+                serve.start("HeadOnly", http, logging_config=quiet)
+                application = bind(ray_actor_options=resources, autoscaling_config=scaling, logging_config=quiet)
+                ready(_summary(host, port, serve.run(application, name=APPLICATION).describe.remote().result()))
                 while True:
                     signal.pause()
         except RuntimeError as error:
@@ -48,18 +46,24 @@ def serve_until_stopped(
             replica = "".join(failed.message for failed in status.deployments.values()) if status else ""
             raise UserError(f"Serve did not start: {root_cause(replica or error)}") from error
         finally:
+            serve.delete(APPLICATION)  # It first finishes the requests that it has.
             if not cluster.embedded:  # An embedded Ray takes Serve down with it.
                 serve.shutdown()
 
 
-def _check_address(host: str, port: int, token: str | None) -> None:
+def _check_address(settings: Settings, host: str, port: int) -> None:
     try:
-        loopback = host == "localhost" or ip_address(host).is_loopback
+        if host != "localhost":
+            ip_address(host)
     except ValueError:
         raise UserError(f"--host {host} is not an IP address") from None
-    if not loopback and not token:
-        raise UserError(f"--host {host} lets other machines in; set a bearer token in {TOKEN_VARIABLE}")
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        raise UserError(f"cannot listen on {host}:{port}: {os.strerror(error.errno or 0)}") from error
+    access_of(settings).check_address(host, "--behind-proxy")
+    check_free(host, port)
+
+
+def _summary(host: str, port: int, models: list[dict[str, Any]]) -> dict[str, Any]:
+    return {
+        "url": f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}",
+        "models": {model["task"]: model["model"] for model in models if model["default"] and model["model"]},
+        "problems": [model["error"] for model in models if model["error"]],
+    }

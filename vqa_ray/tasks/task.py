@@ -16,6 +16,7 @@ from vqa_ray.encoders import Tokens
 from vqa_ray.features.index import Index
 from vqa_ray.features.inputs import Indices
 from vqa_ray.features.store import FeatureStore
+from vqa_ray.features.stream import Stream
 from vqa_ray.features.table import Features, take
 from vqa_ray.tasks.scoring import Scorer
 from vqa_ray.workspace import Workspace
@@ -121,6 +122,10 @@ class Searchable(Protocol):
     @property
     def terms(self) -> Sequence[str]:
         """The texts that it learnt."""
+
+    @property
+    def readers(self) -> Sequence[Stream]:
+        """What encodes any other text, on the CPU."""
 
     def points(self, model: Any, features: Features) -> Tensor:
         """float16 [files, width]"""

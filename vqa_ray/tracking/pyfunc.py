@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from vqa_ray import __version__
+from vqa_ray.errors import UserError
 
 
 def add_flavour(bundle: Path) -> None:
@@ -26,7 +27,10 @@ class BundleModel:
         from vqa_ray.training.predictor import Query
 
         records = rows if isinstance(rows, list) else rows.astype(object).where(rows.notna(), None).to_dict("records")
-        return [self.predictor(row["media"], Query(*map(row.get, Query._fields))) for row in records]
+        # Never a path: behind `mlflow models serve`, a client would choose what is opened.
+        if not all(isinstance(row.get("media"), bytes) for row in records):
+            raise UserError("each row needs its file's bytes as media")
+        return self.predictor.many((row["media"], Query(*map(row.get, Query._fields))) for row in records)
 
 
 def _load_pyfunc(path: str) -> BundleModel:

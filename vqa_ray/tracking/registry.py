@@ -1,9 +1,11 @@
 """Registered models, their versions and their champions."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
@@ -15,8 +17,25 @@ from vqa_ray.workspace import Workspace
 
 CHAMPION = "champion"
 PINNED = "vqa_ray.pinned"
+HISTORY = "vqa_ray.champions"
+REMEMBERED_CHAMPIONS = 100
 REFERENCE = r"([\w.-]+)(?:@([\w-]+)|/(\d{1,9}))?"
 SCORE_TAG = r"(val|test)\.\w+"
+
+
+class Reference(NamedTuple):
+    name: str
+    alias: str | None
+    number: int | None
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        if not (parts := re.fullmatch(REFERENCE, text)):
+            raise UserError(f"{text} is not a model; write name, name@alias or name/3")
+        return cls(parts[1], None, int(parts[3])) if parts[3] else cls(parts[1], parts[2] or CHAMPION, None)
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.alias}" if self.alias else f"{self.name}/{self.number}"
 
 
 @dataclass(frozen=True)
@@ -25,7 +44,7 @@ class Version:
     number: int
     source: str
     run_id: str
-    tags: dict[str, str]
+    tags: dict[str, str] = field(compare=False)
 
     @classmethod
     def of(cls, version: ModelVersion) -> Self:
@@ -46,14 +65,11 @@ class Registry:
     @mlflow_errors()
     def resolve(self, reference: str) -> Version:
         """The version that `name`, `name@alias` or `name/3` means."""
-        parts = re.fullmatch(REFERENCE, reference)
-        if not parts:
-            raise UserError(f"{reference} is not a model; write name, name@alias or name/3")
-        name, alias, number = parts[1], parts[2] or CHAMPION, parts[3]
+        name, alias, number = Reference.of(reference)
         if not (model := self._model(name)):
             names = [model.name for model in all_pages(self.client.search_registered_models)]
             raise UserError(f"no model is named {name}; {nearest(name, names) if names else 'run a job first'}")
-        if not (number := number or model.aliases.get(alias)):
+        if alias and not (number := model.aliases.get(alias)):
             raise UserError(f"{name} has no {alias}; name a version, as in {name}/1, or promote one")
         return Version.of(self.client.get_model_version(name, str(number)))
 
@@ -63,26 +79,62 @@ class Registry:
         return self.resolve(name) if model and CHAMPION in model.aliases else None
 
     @mlflow_errors()
+    def champions(self) -> dict[str, int]:
+        """Each one's number by its name, the first registered first."""
+        models = sorted(all_pages(self.client.search_registered_models), key=lambda model: model.creation_timestamp)
+        return {model.name: int(model.aliases[CHAMPION]) for model in models if CHAMPION in model.aliases}
+
+    @mlflow_errors()
+    def former_champion(self, champion: Version) -> Version | None:
+        """The last one before `champion` that is still there."""
+        for number in reversed(self._history(champion.name)):
+            if number != champion.number and (
+                version := _existing(self.client.get_model_version, champion.name, number)
+            ):
+                return Version.of(version)
+        return None
+
+    @mlflow_errors()
     def is_pinned(self, version: Version) -> bool:
         return self.client.get_registered_model(version.name).tags.get(PINNED) == str(version.number)
 
     @mlflow_errors()
-    def promote(self, version: Version, pin: bool) -> None:
+    def promote(self, version: Version, pin: bool, back: bool = False) -> None:
+        """Going `back` forgets the champions since `version`, so that going back again goes further."""
+        history = self._history(version.name)
+        while back and version.number in history and history[-1] != version.number:
+            history.pop()
+        numbers = [str(number) for number, _ in groupby([*history, version.number])]
+        self.client.set_registered_model_tag(version.name, HISTORY, " ".join(numbers[-REMEMBERED_CHAMPIONS:]))
         self.client.set_registered_model_tag(version.name, PINNED, str(version.number) if pin else "none")
         self.client.set_registered_model_alias(version.name, CHAMPION, str(version.number))
 
     @mlflow_errors()
-    def download(self, version: Version) -> Path:
-        """The folder of `version`'s bundle. A local one is not copied."""
-        return Path(download_artifacts(version.source, tracking_uri=self.uri))
+    def download(self, version: Version, into: Path | None = None) -> Path:
+        """The folder of `version`'s bundle. A local one is copied only if there is a folder to copy it `into`."""
+        return Path(
+            download_artifacts(
+                version.source, dst_path=into and str(into), tracking_uri=self.uri, registry_uri=self.uri
+            )
+        )
+
+    def _history(self, name: str) -> list[int]:
+        """The champions in turn, up to today's. Of those set in MLflow itself, only the ones that we replaced."""
+        model = self.client.get_registered_model(name)
+        today = [model.aliases[CHAMPION]] if CHAMPION in model.aliases else []
+        return [int(number) for number in (*model.tags.get(HISTORY, "").split(), *today)]
 
     def _model(self, name: str) -> RegisteredModel | None:
-        try:
-            return self.client.get_registered_model(name)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-        return None
+        return _existing(self.client.get_registered_model, name)
+
+
+def _existing(get: Callable[..., Any], *names: object) -> Any:
+    try:
+        return get(*map(str, names))
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+    return None
 
 
 @mlflow_errors()

@@ -1,12 +1,12 @@
 """MLflow's own UI, on a workspace."""
 
 import os
-import socket
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from vqa_ray.errors import UserError
+from vqa_ray.ports import check_free
 from vqa_ray.tracking.client import local_database, tracking_uri
 from vqa_ray.tracking.registry import Registry
 from vqa_ray.workspace import Workspace
@@ -19,10 +19,7 @@ def become_ui(workspace: Workspace, port: int, announce: Callable[[dict[str, Any
     if not local_database(workspace):
         raise UserError("the records are where MLFLOW_TRACKING_URI says; open that server, or unset it")
     client = Registry(workspace).client  # It refuses a mistyped workspace, and follows a moved one.
-    try:
-        socket.create_server((HOST, port)).close()
-    except OSError as error:
-        raise UserError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; give --port") from error
+    check_free(HOST, port)
     # Left to itself, MLflow opens an experiment on its empty page of LLM traces.
     newest = client.search_runs([each.experiment_id for each in client.search_experiments()], max_results=1)
     page = f"/#/experiments/{newest[0].info.experiment_id}/runs?workflowType=machine_learning" if newest else ""

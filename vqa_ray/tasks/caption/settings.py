@@ -1,6 +1,6 @@
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import BaseModel, Field, PositiveInt, model_validator
 
 from vqa_ray.config import GradientJob, Section, Seed, Train, Transformer
 
@@ -50,10 +50,16 @@ class Decode(Section):
         return self
 
 
+class Captioned(BaseModel):
+    caption: str
+    captions: list[str] = Field([], description="The best few, if the job has decode.n_best above 1.")
+
+
 class CaptionJob(GradientJob):
     implementation: ClassVar[str] = "vqa_ray.tasks.caption.task:CaptionTask"
     scoring: ClassVar[str] = "vqa_ray.tasks.caption.metrics:caption_scorer"
     output: ClassVar[str] = "caption"
+    prediction: ClassVar[type[BaseModel]] = Captioned
     after_fit: ClassVar[tuple[str, ...]] = (*GradientJob.after_fit, "model.positions", "model.tied_output")
 
     model: CaptionSettings = CaptionSettings()

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, model_validator
 
 from vqa_ray.config import Encoding, Job, Location, Section, Seed, SentenceFeatures, WordVectors
 
@@ -72,10 +72,16 @@ class Map(Section):
     seed: Seed = 0
 
 
+class Tagged(BaseModel):
+    tags: list[str] = Field(description="Best first.")
+    scores: list[float] = Field(description="One for each tag.")
+
+
 class TagsJob(Job):
     implementation: ClassVar[str] = "vqa_ray.tasks.tags.task:TagsTask"
     scoring: ClassVar[str] = "vqa_ray.tasks.tags.metrics:tag_scorer"
     output: ClassVar[str] = "tags"
+    prediction: ClassVar[type[BaseModel]] = Tagged
     lists: ClassVar[bool] = True
     indexes: ClassVar[bool] = True
     uses_labels: ClassVar[bool] = True

@@ -17,6 +17,7 @@ from vqa_ray.errors import UserError
 from vqa_ray.features.index import Index
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.stored import sampled, shard_features, stored_shards
+from vqa_ray.features.stream import Stream
 from vqa_ray.features.table import Features, take
 from vqa_ray.tasks.phrases import summary_places
 from vqa_ray.tasks.tags.content import content_words
@@ -143,6 +144,11 @@ class TagsTask:
     @property
     def terms(self) -> list[str]:
         return self.vocabulary.tags
+
+    @property
+    def readers(self) -> list[Stream]:
+        tower = self.encoders.tower
+        return [self.encoders.words, *([tower] if tower and self.job.decode.grounding else [])]
 
     def points(self, model: Space, features: Features) -> Tensor:
         return model.files(self._pooled(features))

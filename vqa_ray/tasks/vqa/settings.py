@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, model_validator
 
 from vqa_ray.config import (
     CaptionFeatures,
@@ -34,9 +34,20 @@ class VqaTrain(Train):
     mirror: bool = False
 
 
+class Candidate(BaseModel):
+    answer: str
+    confidence: float = Field(description="From 0 to 1.")
+
+
+class Answered(Candidate):
+    answers: list[Candidate] = Field(description="The best few, best first.")
+    attention: list[list[float]] = Field([], description="Where the model looked, if it attends: rows from the top.")
+
+
 class VqaJob(GradientJob):
     scoring: ClassVar[str] = "vqa_ray.tasks.vqa.metrics:AnswerScorer"
     output: ClassVar[str] = "answer"
+    prediction: ClassVar[type[BaseModel]] = Answered
     asks: ClassVar[bool] = True
 
     answers: Answers = Answers()

@@ -1,0 +1,68 @@
+"""Decoding in a child process, so that a file that crashes or hangs the decoder costs that file only."""
+
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+
+from vqa_ray import media
+from vqa_ray.config import ImageFeatures
+from vqa_ray.errors import MediaError
+from vqa_ray.media.limits import MediaLimits
+
+
+class IsolatedDecoder:
+    """For one thread at a time. Its process ends when this object or its own process does."""
+
+    def __init__(self, limits: MediaLimits, deadline: float) -> None:
+        self.limits, self.deadline = limits, deadline
+        self._start()
+
+    def __call__(self, content: bytes, picture: ImageFeatures) -> bytes:
+        """The RGB frames of `content`. Raises `MediaError`."""
+        if self.process.poll() is not None:
+            self._start()
+        try:
+            self.pipe.send((picture, self.limits, self.deadline))
+            self.pipe.send_bytes(content)
+            frames = self.pipe.recv()
+        except (EOFError, OSError):
+            late = self.process.wait() == -signal.SIGALRM
+            raise MediaError(
+                f"decoding is past the limit of {self.deadline:g} s" if late else "the file crashed the decoder"
+            ) from None
+        if isinstance(frames, MediaError):
+            raise frames
+        return frames
+
+    def _start(self) -> None:
+        # Not through multiprocessing, whose child would first import the program that started it.
+        self.pipe, theirs = Pipe()
+        with theirs:
+            command = [sys.executable, "-m", __name__, str(theirs.fileno())]
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
+
+
+def _decode_next(pipe: Connection) -> None:
+    (picture, limits, deadline), content = pipe.recv(), pipe.recv_bytes()
+    signal.setitimer(signal.ITIMER_REAL, deadline)  # Unhandled, so it ends the process even inside a library.
+    frames: bytes | MediaError
+    try:
+        frames = media.decode(content, picture, limits).tobytes()
+    except MediaError as error:
+        frames = MediaError(str(error))
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    pipe.send(frames)
+
+
+def _main(arguments: Sequence[str]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, whose end closes the pipe.
+    with Connection(int(arguments[1])) as pipe, suppress(EOFError, ConnectionError):
+        while True:
+            _decode_next(pipe)
+
+
+if __name__ == "__main__":
+    _main(sys.argv)

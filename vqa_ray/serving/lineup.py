@@ -1,0 +1,185 @@
+"""Which models are served. Each follows its alias, and is replaced only by a version that has loaded and predicted."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from threading import Event, Thread
+from typing import TYPE_CHECKING, Any
+
+from starlette.exceptions import HTTPException
+
+from vqa_ray.errors import UserError, nearest
+from vqa_ray.serving.guards import unavailable
+from vqa_ray.tasks import TASKS
+from vqa_ray.tracking.registry import CHAMPION, Reference, Registry, Version
+
+if TYPE_CHECKING:
+    from vqa_ray.tracking.model import Model
+
+MAX_ON_DEMAND = 8
+FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 5, 600
+
+Load = Callable[[Version], "Model"]
+
+
+@dataclass(eq=False)
+class Entry:
+    reference: Reference
+    task: str
+    model: "Model | None" = None
+    error: str | None = None
+    """Why `model` may not be what the reference means now."""
+    used: float = 0
+    _loaded: Version | None = None
+    _failure: "Failure | None" = None
+
+    def follow(self, registry: Registry, load: Load) -> None:
+        try:
+            self._take(registry.resolve(str(self.reference)), registry, load)
+            self.error = None
+        except Exception as error:  # A registry can fail in any way, and serving goes on.
+            self.error = re.sub(r"://[^/\s]*@", "://", " ".join(str(error).split()))  # A URL can hold a password.
+
+    def describe(self) -> dict[str, Any]:
+        version, fit = (model.version, model.bundle.job.features.fit) if (model := self.model) else (None, None)
+        return {"name": str(self.reference), "task": self.task, "model": version, "fit": fit, "error": self.error}
+
+    def unload(self) -> None:
+        self.model = self._loaded = None
+
+    def _take(self, version: Version, registry: Registry, load: Load) -> None:
+        if version == self._loaded:
+            return
+        failure = self._failure if self._failure and self._failure.version == version else None
+        if failure and time.monotonic() < failure.at + failure.pause:
+            raise UserError(failure.reason)
+        try:
+            self._load(version, load)
+        except UserError as error:
+            pause = min(2 * failure.pause, LAST_RETRY_SECONDS) if failure else FIRST_RETRY_SECONDS
+            self._failure = Failure(version, str(error), time.monotonic(), pause)
+            # So that a new replica serves what the older ones have kept.
+            if not self.model and self.reference.alias == CHAMPION and (former := registry.former_champion(version)):
+                with suppress(UserError):
+                    self._load(former, load)
+            raise
+
+    def _load(self, version: Version, load: Load) -> None:
+        if (task := (model := load(version)).bundle.job.task) != self.task:
+            raise UserError(f"{version} is a {task} model, and cannot take over /{self.task}")
+        self.model, self._loaded = model, version
+
+
+@dataclass(frozen=True)
+class Failure:
+    version: Version
+    reason: str
+    at: float
+    pause: float
+
+
+class Lineup:
+    """The `references`, or else every champion. Of those, only each task's default loads before it is asked for."""
+
+    def __init__(self, registry: Registry, references: Sequence[str]) -> None:
+        """Raises `UserError` if there is nothing to serve."""
+        self.registry, self.named = registry, bool(references)
+        self.entries: list[Entry] = []
+        self.defaults: dict[str, Entry] = {}
+        self._foreign: set[tuple[str, int]] = set()
+        self._loader = ThreadPoolExecutor(1)
+        self._stopped = Event()
+        for reference in dict.fromkeys(map(Reference.of, references)):
+            if not (task := _task(version := registry.resolve(str(reference)))):
+                raise UserError(f"{version} was not registered by vqa-ray")
+            self.entries.append(Entry(reference, task))
+        if not references:
+            self._list_champions()
+        if not self.entries:
+            raise UserError("no model has a champion; run a job, promote a version, or name the versions to serve")
+
+    def start(self, load: Load, poll_seconds: float) -> None:
+        """Raises `UserError` if a named model does not load, or none does."""
+        self.load = load
+        self._loader.submit(self.refresh).result()
+        lacking = [entry.error for entry in self.entries if entry.error and not entry.model]
+        if lacking and (self.named or not any(entry.model for entry in self.entries)):
+            raise UserError(lacking[0])
+        Thread(target=self._poll, args=[poll_seconds], daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def refresh(self) -> None:
+        if not self.named:
+            with suppress(Exception):  # Each entry then reports it.
+                self._list_champions()
+        preferred: dict[str, Entry] = {}
+        for entry in sorted(self.entries, key=lambda entry: entry.reference.name != entry.task):
+            preferred.setdefault(entry.task, entry)
+        for entry in self.entries:
+            if self.named or entry.model or entry is preferred[entry.task]:
+                entry.follow(self.registry, self.load)
+        self.defaults = {
+            task: entry if entry.model else self.defaults.get(task, entry) for task, entry in preferred.items()
+        }
+
+    def describe(self) -> list[dict[str, Any]]:
+        return [entry.describe() | {"default": entry in self.defaults.values()} for entry in self.entries]
+
+    async def model(self, tasks: Sequence[str], name: str | None) -> "Model":
+        """The default for one of `tasks`, or the one of that `name`. Raises `HTTPException`."""
+        entry = self._find(tasks, name)
+        entry.used = time.monotonic()
+        if not (model := entry.model or await asyncio.wrap_future(self._loader.submit(self._demand, entry))):
+            raise unavailable(str(entry.error), FIRST_RETRY_SECONDS)
+        return model
+
+    def _find(self, tasks: Sequence[str], name: str | None) -> Entry:
+        if not (default := next(filter(None, map(self.defaults.get, tasks)), None)):
+            raise HTTPException(404, f"no {' or '.join(tasks)} model is served")
+        if not name:
+            return default
+        names: dict[str, Entry] = {}
+        for entry in (entry for entry in self.entries if entry.task in tasks):
+            names[str(entry.reference)] = entry
+            if entry.reference.alias == CHAMPION or entry.reference.name not in names:
+                names[entry.reference.name] = entry
+            if model := entry.model:
+                names.setdefault(model.version, entry)
+        if name not in names:
+            raise HTTPException(404, f"{name[:200]} is not served for {default.task}; {nearest(name[:200], names)}")
+        return names[name]
+
+    def _demand(self, entry: Entry) -> "Model | None":
+        if not entry.model:
+            entry.follow(self.registry, self.load)
+            others = [other for other in self.entries if other.model and other not in (entry, *self.defaults.values())]
+            if entry.model and len(others) >= MAX_ON_DEMAND:
+                min(others, key=lambda other: other.used).unload()
+        return entry.model
+
+    def _list_champions(self) -> None:
+        champions = self.registry.champions()
+        entries = [e for e in self.entries if e.reference.name in champions or e in self.defaults.values()]
+        known = {entry.reference.name for entry in entries}
+        for name, number in champions.items():
+            if name not in known and (name, number) not in self._foreign:
+                if task := _task(self.registry.resolve(name)):
+                    entries.append(Entry(Reference.of(name), task))
+                else:
+                    self._foreign.add((name, number))
+        self.entries = entries
+
+    def _poll(self, seconds: float) -> None:
+        while not self._stopped.wait(seconds):
+            self._loader.submit(self.refresh).result()
+
+
+def _task(version: Version) -> str | None:
+    task = version.tags.get("task", version.name)
+    return task if task in TASKS else None
