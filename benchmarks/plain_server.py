@@ -5,28 +5,31 @@ import json
 import signal
 from typing import Annotated
 
-import torch
 from fastapi import FastAPI, Form, UploadFile
 from ray import serve
 
 import vqa_ray
-from vqa_ray.pipeline.cluster import Cluster
+from vqa_ray.devices import use_threads
+from vqa_ray.pipeline.cluster import Cluster, silence
 
 api = FastAPI()
 
 
-@serve.deployment(max_ongoing_requests=1, logging_config={"log_level": "ERROR", "enable_access_log": False})
+# The handler blocks its event loop. With a limit of 1 instead, Serve's router would back off and leave it idle.
+@serve.deployment(max_ongoing_requests=100, logging_config={"log_level": "ERROR", "enable_access_log": False})
 @serve.ingress(api)
 class Plain:
     def __init__(self, references: dict[str, str], workspace: str, threads: int) -> None:
         from vqa_ray.serving.app import confine_replica
 
         confine_replica()
-        torch.set_num_threads(threads)
+        use_threads(1)  # A team for loading, if that is another thread, would slow the one that predicts.
+        self.threads = threads
         self.models = {task: vqa_ray.load_model(reference, workspace) for task, reference in references.items()}
 
     @api.post("/{task}")
     async def predict(self, task: str, file: UploadFile, question: Annotated[str | None, Form()] = None) -> dict:
+        use_threads(self.threads)
         return self.models[task].predict(await file.read(), question)
 
 
@@ -40,6 +43,7 @@ def main() -> None:
     with Cluster("cpu") as cluster:
         threads = cluster.hardware.cpus // options.replicas
         quiet = {"log_level": "ERROR", "enable_access_log": False}
+        silence("ray.serve")
         serve.start("HeadOnly", {"host": "127.0.0.1", "port": options.port}, logging_config=quiet)
         deployment = Plain.options(num_replicas=options.replicas, ray_actor_options={"num_cpus": threads})
         serve.run(deployment.bind(options.references, options.workspace, threads))

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import cycle, islice
+from operator import sub
 from pathlib import Path
 from statistics import median
 
@@ -22,7 +23,7 @@ from vqa_ray.media.files import media_files
 from vqa_ray.workspace import Workspace
 
 CLIENTS = 16
-LONE_REQUESTS = {"vqa": 60, "caption": 15}
+LONE_REQUESTS = {"vqa": 100, "caption": 15}
 
 
 def throughput(name: str, servers: dict[str, Server], rounds: list[list[list[Upload]]]) -> None:
@@ -56,7 +57,8 @@ def latency(server: Server, model: vqa_ray.Model, uploads: list[Upload]) -> None
             start = time.perf_counter()
             session.post(f"{server.url}/{task}", {"question": question}, files={"file": content}).raise_for_status()
             there.append(1000 * (time.perf_counter() - start))
-    print(f"a lone client, {task}: median {median(there):.1f} ms, in process {median(here):.1f}", flush=True)
+    gap = median(map(sub, there, here))
+    print(f"a lone client, {task}: {median(there):.1f} ms, in process {median(here):.1f}; file by file {gap:+.1f}")
 
 
 def unseen(folder: Path) -> Iterator[bytes]:

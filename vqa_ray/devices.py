@@ -31,6 +31,12 @@ def keep_freed_memory() -> None:
             mallopt(option, mebibytes * 2**20)
 
 
+def use_threads(count: int) -> None:
+    """For this thread alone. Give only one thread several: once two teams exist, OpenMP slows every step."""
+    if torch.get_num_threads() != count:  # Asking also settles this thread's default, which would later undo ours.
+        torch.set_num_threads(count)
+
+
 def local_device(gpu: bool) -> torch.device:
     """This process's GPU if it may use one and has one, else the CPU."""
     return torch.device("cuda" if gpu and torch.cuda.is_available() else "cpu")

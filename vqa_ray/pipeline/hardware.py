@@ -9,7 +9,6 @@ from vqa_ray.config import Device
 from vqa_ray.errors import UserError
 
 MAX_TRAINING_THREADS = 16
-REPLICA_CPUS = 2
 
 Resources = dict[str, float]
 
@@ -70,11 +69,11 @@ class Hardware:
         slots = min(trials, self.workers // workers)
         return slots, self.worker_resources(slots * workers, idle_cpus)
 
-    def replicas(self, whole: bool) -> tuple[int, Resources]:
-        """How many Serve replicas fit, and each one's options. If the cluster is theirs, they take the `whole`."""
+    def replicas(self, most_cpus: int) -> tuple[int, Resources]:
+        """How many Serve replicas fit, and what each reserves."""
         groups = [group for group in self.nodes if group.most and (group.gpus or not self.gpu)]
         cpus = max(group.cpus // group.gpus if self.gpu else group.cpus for group in groups)
-        cpus = cpus if whole else min(cpus, REPLICA_CPUS)
+        cpus = cpus // max(1, ceil(cpus / most_cpus))  # Equal parts of a node.
         most = self.gpus if self.gpu else sum(group.cpus // cpus * group.most for group in groups)
         return most, {"num_cpus": cpus, "num_gpus": int(self.gpu)}
 

@@ -15,7 +15,7 @@ from vqa_ray.serving.guards import RETRY_SECONDS, TOKEN_VARIABLE, Access
 from vqa_ray.serving.lineup import Lineup
 from vqa_ray.serving.metrics import Meter, scrape
 from vqa_ray.serving.settings import Settings
-from vqa_ray.tracking.registry import Registry
+from vqa_ray.tracking.registry import Registry, Version
 from vqa_ray.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Endpoints:
         os.environ.update(IMPATIENT | environment | dict(os.environ))
         confine_replica()
         # Imported here, so that only replicas pay for torch.
-        from vqa_ray.devices import keep_freed_memory, limit_kernel_caches
+        from vqa_ray.devices import keep_freed_memory, limit_kernel_caches, use_threads
         from vqa_ray.serving.api import build_api
         from vqa_ray.serving.engine import Engine
         from vqa_ray.tracking.model import Model
@@ -47,8 +47,13 @@ class Endpoints:
         limit_kernel_caches(KERNELS)
         cores, gpu = ray.get_runtime_context().get_assigned_resources().get("CPU", 1), bool(ray.get_gpu_ids())
         engine, registry = Engine(settings, max(1, int(cores)), gpu), Registry(Workspace.at(settings.workspace))
+
+        def load(version: Version) -> Model:
+            use_threads(1)
+            return Model.load(registry, version, gpu)
+
         self.lineup = Lineup(registry, settings.models)
-        self.lineup.start(lambda version: Model.load(registry, version, gpu), settings.poll_seconds)
+        self.lineup.start(load, settings.poll_seconds)
         self.api = build_api(self.lineup, engine, access)
         self.api.add_middleware(Meter)
         self.api.get("/metrics", name="metrics", response_class=PlainTextResponse)(scrape)

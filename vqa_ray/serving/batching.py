@@ -5,14 +5,18 @@ Not `serve.batch`, which makes a lone request wait for company, and fails a whol
 
 import asyncio
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from itertools import islice
+from math import ceil
 from threading import Lock
 from typing import Any, NamedTuple, TypeVar
 
 Subject = TypeVar("Subject")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+Batch = dict[Future[Any], Any]
+"""Each item, by the future of its result."""
 
 
 class Work(NamedTuple):
@@ -22,15 +26,14 @@ class Work(NamedTuple):
 
 
 class Batcher:
-    """A free lane takes at once whatever waits for one kind of work. The kinds take turns."""
+    """A free lane takes at once what waits for one kind of work. The kinds take turns."""
 
-    def __init__(self, lanes: int, prepare: Callable[[bool], None] = lambda alone: None) -> None:
-        """`prepare` runs in a lane before each batch, and is told whether nothing else runs or waits."""
-        self._lanes = ThreadPoolExecutor(lanes)
-        self._prepare = prepare
+    def __init__(self, lanes: int, start: Callable[[], None] | None = None, wide: Executor | None = None) -> None:
+        """`start` runs once in each lane. `wide` stands in for all of them while there is too little to fill them."""
+        self._count = self._free = lanes
+        self._lanes, self._wide = ThreadPoolExecutor(lanes, initializer=start), wide
         self._lock = Lock()
-        self._waiting: dict[Work, dict[Future[Any], Any]] = {}
-        self._running = 0
+        self._waiting: dict[Work, Batch] = {}
 
     async def run(
         self, function: Callable[[Subject, list[Item]], Sequence[Result]], subject: Subject, item: Item, most: int = 1
@@ -39,7 +42,7 @@ class Batcher:
         work, future = Work(function, subject, most), Future[Result]()
         with self._lock:
             self._waiting.setdefault(work, {})[future] = item
-        self._lanes.submit(self._run_next)
+            self._dispatch()
         try:
             return await asyncio.wrap_future(future)
         except asyncio.CancelledError:  # The client has left.
@@ -47,26 +50,32 @@ class Batcher:
                 self._waiting.get(work, {}).pop(future, None)
             raise
 
-    def _run_next(self) -> None:
-        with self._lock:
-            if not self._waiting:
-                return
+    def _dispatch(self) -> None:
+        while self._waiting and self._free:
+            backlog = sum(map(len, self._waiting.values()))
+            executor: Executor = self._lanes
+            lanes = 1
+            if self._wide and backlog < self._free == self._count:
+                executor, lanes = self._wide, self._count
             queue = self._waiting.pop(work := next(iter(self._waiting)))
-            taken = {future: queue.pop(future) for future in list(islice(queue, work.most))}
+            taken = list(islice(queue, min(work.most, ceil(backlog * lanes / self._free))))
+            batch = {future: queue.pop(future) for future in taken}
             if queue:
                 self._waiting[work] = queue
-            self._running += 1
-            alone = self._running == 1 and not self._waiting
+            self._free -= lanes
+            executor.submit(self._run, work, batch, lanes)
+
+    def _run(self, work: Work, batch: Batch, lanes: int) -> None:
         try:
-            self._prepare(alone)
-            if batch := {future: item for future, item in taken.items() if future.set_running_or_notify_cancel()}:
+            if batch := {future: item for future, item in batch.items() if future.set_running_or_notify_cancel()}:
                 _settle(work, batch)
         finally:
             with self._lock:
-                self._running -= 1
+                self._free += lanes
+                self._dispatch()
 
 
-def _settle(work: Work, batch: dict[Future[Any], Any]) -> None:
+def _settle(work: Work, batch: Batch) -> None:
     """A batch that fails is halved, until the item at fault fails alone."""
     try:
         results = dict(zip(batch, work.function(work.subject, list(batch.values())), strict=True))

@@ -1,12 +1,13 @@
 """A request's way through a replica: decode, encode and answer, each off the event loop."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from queue import LifoQueue
 from typing import Any
 
-import torch
-
 from vqa_ray.config import ImageFeatures
+from vqa_ray.devices import use_threads
 from vqa_ray.encoders import Tokens
 from vqa_ray.encoders.pixels import FRAME_BATCH_PIXELS
 from vqa_ray.features.keys import content_key
@@ -20,16 +21,16 @@ from vqa_ray.tracking.model import Model
 from vqa_ray.training.predictor import ROWS_AT_ONCE, Asked, Predictor, Query, encode
 
 MAX_DECODERS = 8
-MAX_LANES = 4  # They share Python's lock.
 
 
 class Engine:
     def __init__(self, settings: Settings, cores: int, gpu: bool) -> None:
         self.limits = limits = settings.limits
         self.cache = FeatureCache(settings.cache_mib * MIB)
-        self._cores, self._lanes = cores, 1 if gpu else min(cores, MAX_LANES)
         self._batch_bytes = 3 * FRAME_BATCH_PIXELS["cuda" if gpu else "cpu"]
-        self._computing = Batcher(self._lanes, self._take_cores)
+        # On a CPU, all the cores end one batch soonest, while a batch on each wastes the least.
+        wide = ThreadPoolExecutor(1, initializer=partial(use_threads, cores))
+        self._computing = Batcher(1 if gpu else cores, partial(use_threads, 1), wide)
 
         decoders = min(max(cores, 2), MAX_DECODERS)  # Two even on one core, or a long video would stop all else.
         sizes = MediaLimits(limits.image_pixels, limits.frame_pixels, limits.video_seconds)
@@ -63,12 +64,6 @@ class Engine:
             return [decoder(content, picture) for content in files]
         finally:
             self._decoders.put(decoder)
-
-    def _take_cores(self, alone: bool) -> None:
-        """All the cores end one batch soonest, while batches side by side waste the least. Torch counts by thread."""
-        threads = self._cores if alone else self._cores // self._lanes
-        if torch.get_num_threads() != threads:
-            torch.set_num_threads(threads)
 
 
 def _search(model: Model, queries: list[tuple[str, int]]) -> list[dict[str, Any]]:

@@ -16,6 +16,8 @@ from vqa_ray.serving.settings import Settings
 
 APPLICATION = "vqa-ray"
 REQUEST_SECONDS = 300
+OWN_CPUS, SHARED_CPUS = 8, 2
+"""The most for a replica, whose threads share Python's lock; and on a cluster that has other work."""
 REQUESTS_PER_REPLICA = {False: 8, True: 32}
 """Past these, another starts. By whether it has a GPU."""
 
@@ -28,7 +30,7 @@ def serve_until_stopped(settings: Settings, host: str, port: int, ready: Callabl
         if serve.status().proxies:
             # Serve would keep the address that it has, whatever we asked for, and that may not be loopback.
             raise UserError("Serve is already running on this cluster; add vqa-ray to its config, as in serve/cpu.yaml")
-        replicas, resources = hardware.replicas(whole=cluster.embedded)
+        replicas, resources = hardware.replicas(OWN_CPUS if cluster.embedded else SHARED_CPUS)
         scaling = {"max_replicas": replicas, "target_ongoing_requests": REQUESTS_PER_REPLICA[hardware.gpu]}
         silence("ray.serve")
         signal.signal(signal.SIGTERM, signal.default_int_handler)
