@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: install spacy-model browser demo test test-slow lint bench bench-vqa bench-tags bench-sweep
+.PHONY: install spacy-model browser demo test test-slow lint bench bench-serving bench-vqa bench-tags bench-sweep
 
 install: $(VENV)/.installed
 
@@ -49,6 +49,11 @@ bench: install
 bench-vqa: install
 	$(BIN)/python -m benchmarks.lstm "$(QUESTIONS)"
 	$(BIN)/python -m benchmarks.annotations --gqa "$(GQA)"
+
+# IMAGES and CLIPS are folders. VQA_RAY_WORKSPACE needs each task's champion, and vqa/1 and vqa/2 for the soak.
+bench-serving: install
+	$(BIN)/python -m benchmarks.serving "$(IMAGES)" "$(QUESTIONS)" "$(CLIPS)"
+	$(BIN)/python -m benchmarks.soak "$(IMAGES)" "$(CLIPS)"
 
 bench-tags: install
 	$(BIN)/python -m benchmarks.tags

@@ -2,12 +2,11 @@
 
 import asyncio
 import json
-import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -21,11 +20,6 @@ class Server(NamedTuple):
     @property
     def processes(self) -> list[psutil.Process]:
         return [self.process, *self.process.children(recursive=True)]
-
-    def send(self, number: signal.Signals) -> None:
-        for process in self.processes:
-            with suppress(psutil.NoSuchProcess):
-                process.send_signal(number)
 
 
 class Upload(NamedTuple):

@@ -15,7 +15,6 @@ from threading import Event, Thread
 import numpy as np
 import psutil
 import pyarrow as pa
-from fastapi.testclient import TestClient
 from pyarrow import feather
 
 from benchmarks.timing import Work, alone, compare, seconds
@@ -28,11 +27,10 @@ from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.fit import fit_task
 from vqa_ray.pipeline.solve import build_index, solve
 from vqa_ray.recipes import load_job
-from vqa_ray.serving.api import Served, build_api
 from vqa_ray.tasks.tags.settings import TagsJob
 from vqa_ray.tasks.task import Solution
+from vqa_ray.tracking.model import Model
 from vqa_ray.training.bundle import Bundle
-from vqa_ray.training.predictor import Predictor
 from vqa_ray.workspace import Workspace
 
 WORDS, WORD_WIDTH, FACTORS = 2000, 300, 40
@@ -152,12 +150,9 @@ def search(folder: Path, items: int) -> None:
         ("a new phrase, MiniLM alone", untowered, "{} dogs asleep on a red sofa"),
         ("a new phrase, with the text tower", task, "{} dogs asleep on a red sofa"),
     ):
-        bundle, queries = Bundle(job, own, model, shapes, streams, examples, index), map(query.format, count())
-        client = TestClient(build_api({"tags": Served("tags/1", Predictor(bundle))}))
-        with client:
-            python = _milliseconds(lambda: index.nearest(bundle.query(next(queries)), 10))  # noqa: B023
-            http = _milliseconds(lambda: client.get("/search", params={"q": next(queries)}).raise_for_status())  # noqa: B023
-        print(f"search {items}, {name}: {python}; through the endpoint {http}", flush=True)
+        loaded = Model("tags/1", Bundle(job, own, model, shapes, streams, examples, index))
+        searches = map(loaded.search, map(query.format, count()))
+        print(f"search {items}, {name}: {_milliseconds(partial(next, searches))}", flush=True)
 
 
 def _milliseconds(work: Work) -> str:

@@ -45,10 +45,10 @@ def kill(process):
     process.wait()
 
 
-def wait_for(condition, process, seconds=300):
+def wait_for(condition, process=None, seconds=300):
     deadline = time.monotonic() + seconds
     while not condition():
-        assert process.poll() is None, "the process ended first"
+        assert not process or process.poll() is None, "the process ended first"
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
 

@@ -44,6 +44,20 @@ def toys(tmp_path_factory):
     return Toys.build(tmp_path_factory.mktemp("toys"))
 
 
+@pytest.fixture(scope="session")
+def registered(toys, tmp_path_factory):
+    """Not to be changed. Each task has a champion; vqa/2 is another good version, and vqa/3 a damaged one."""
+    from tests.servers import register_all
+
+    return register_all(toys, tmp_path_factory.mktemp("registered"))
+
+
+@pytest.fixture
+def champions(registered, tmp_path):
+    """A copy of `registered`."""
+    return registered.at(shutil.copytree(registered.root, tmp_path / "champions"))
+
+
 @pytest.fixture
 def workspace(tmp_path):
     from vqa_ray.workspace import Workspace

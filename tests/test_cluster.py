@@ -182,9 +182,8 @@ def test_serve_predict_and_pyfunc_agree(trained, toys, tmp_path):
             return requests.post(f"{url}/{task}", fields, files={"file": file.read_bytes()}, timeout=60)
 
         assert requests.get(f"{url}/healthz", timeout=60).json() == {"status": "ok"}
-        assert requests.get(f"{url}/models", timeout=60).json() == {
-            "models": {t: f"{t}/1" for t in ("caption", "vqa", "tags")}
-        }
+        offered = requests.get(f"{url}/models", timeout=60).json()["models"]
+        assert [entry["model"] for entry in offered] == ["caption/1", "vqa/1", "tags/1"]
         assert post("caption", junk).status_code == 422
         assert post("vqa", images[0], question=" ").status_code == 422
         for clip, caption in zip(clips, captions, strict=True):

@@ -28,6 +28,19 @@ def test_cpu_workers_share_the_idle_cores_and_still_fit(workers, idle, cpus):
 
 
 @pytest.mark.parametrize(
+    ("nodes", "most_cpus", "expected"),
+    [
+        (LAPTOP, 8, (1, {"num_cpus": 8, "num_gpus": 0})),
+        ([Nodes(12, 0), Nodes(4, 0)], 8, (2, {"num_cpus": 6, "num_gpus": 0})),
+        (AUTOSCALING, 8, (8, {"num_cpus": 4, "num_gpus": 1})),
+        (AUTOSCALING, 2, (8, {"num_cpus": 2, "num_gpus": 1})),
+    ],
+)
+def test_replicas_take_equal_parts_of_a_node(nodes, most_cpus, expected):
+    assert Hardware.choose(nodes, "auto").replicas(most_cpus) == expected
+
+
+@pytest.mark.parametrize(
     ("nodes", "trials", "workers", "expected"),
     [
         (LAPTOP, 162, 1, (8, {"CPU": 1})),

@@ -1,3 +1,4 @@
+import gc
 from fractions import Fraction
 from io import BytesIO
 
@@ -12,6 +13,8 @@ from vqa_ray.errors import MediaError
 from vqa_ray.media import decord_video, video
 from vqa_ray.media.files import media_files
 from vqa_ray.media.framing import Framing
+from vqa_ray.media.isolated import IsolatedDecoder
+from vqa_ray.media.limits import WIDEST
 from vqa_ray.media.selection import most_distinct, uniform_indices
 
 RECIPES = {
@@ -169,6 +172,20 @@ def test_an_animated_gif_is_a_clip():
 def test_a_picture_past_the_pixel_limit_is_refused():
     with pytest.raises(MediaError, match="limit"):
         media.decode(saved(Image.new("1", (60000, 1)), "PNG"), ImageFeatures(fit="crop"))
+
+
+def test_an_isolated_decoder_gives_the_same_frames_and_survives_its_deadline():
+    video, picture, decoder = make_video(), ImageFeatures(frames=4), IsolatedDecoder(WIDEST, deadline=1e-4)
+    with pytest.raises(MediaError, match=r"past the limit of 0\.0001 s"):
+        decoder(video, picture)
+    decoder.deadline = 60
+    with pytest.raises(MediaError, match="known format"):
+        decoder(b"junk", picture)
+    assert decoder(video, picture) == media.decode(video, picture).tobytes()
+    process = decoder.process
+    del decoder
+    gc.collect()
+    assert process.wait(60) == 0
 
 
 def test_hidden_files_and_link_loops_are_passed_over(tmp_path):

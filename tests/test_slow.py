@@ -4,12 +4,11 @@ import json
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 import requests
 
-from tests.commands import BIN, background, cli, command, free_port, kill, listeners, ray_head, wait_for
+from tests.commands import BIN, background, cli, command, kill, listeners, ray_head, wait_for
 from tests.toys import videomae_checkpoint
 from vqa_ray.tracking.client import connect
 
@@ -63,7 +62,7 @@ def test_an_interrupted_run_resumes_and_ends_as_an_unbroken_one(toys, workspace)
     assert len(ours) == 60
 
 
-def test_a_submitted_job_trains_and_the_config_file_serves_it(toys, workspace, tmp_path):
+def test_a_submitted_job_trains(toys, workspace):
     with ray_head("--num-cpus=2") as (env, jobs):
         submit = [BIN / "ray", "job", "submit", "--address", jobs, "--"]
         job = command(workspace, "run", "caption", *toys.overrides("caption"), "train.workers=2")
@@ -72,20 +71,6 @@ def test_a_submitted_job_trains_and_the_config_file_serves_it(toys, workspace, t
         assert (done.returncode, "promoted to champion" in done.stdout) == (0, True), done.stdout
         failed = subprocess.run([*submit, *job, "train.workers=3"], env=outside, capture_output=True, text=True)
         assert (failed.returncode, "more than 2 CPUs" in failed.stdout) == (1, True)
-
-        port, config = free_port(), tmp_path / "config.yaml"
-        shipped = (Path(__file__).parents[1] / "serve" / "config.yaml").read_text()
-        config.write_text(shipped.replace("8000", str(port)).replace("workspace: null", f"workspace: {workspace.root}"))
-
-        def served():
-            try:
-                return requests.get(f"http://127.0.0.1:{port}/models", timeout=60).json()
-            except requests.RequestException:
-                return None
-
-        with background([BIN / "serve", "run", config], env=env) as server:
-            wait_for(served, server)
-            assert served() == {"models": {"caption": "caption/1"}}
 
 
 def test_with_gpus_encoders_run_in_gpu_actors(toys, workspace):

@@ -10,12 +10,12 @@ import mlflow
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from fastapi.testclient import TestClient
 from PIL import Image
 
 from tests.commands import cli
+from tests.servers import in_process
 from tests.toys import without_ray
-from vqa_ray import display
+from vqa_ray import display, load_model
 from vqa_ray.config import Labels
 from vqa_ray.datasets.shapes import COLOURS, SHAPES
 from vqa_ray.errors import UserError
@@ -23,15 +23,12 @@ from vqa_ray.evaluation.prediction_files import FORMATS
 from vqa_ray.evaluation.results import score_results
 from vqa_ray.pipeline import solve
 from vqa_ray.pipeline.evaluate import evaluate_model
-from vqa_ray.pipeline.models import load_bundle
 from vqa_ray.pipeline.predict import predict_files
 from vqa_ray.pipeline.predict_split import predict_split
 from vqa_ray.pipeline.run import run_job
 from vqa_ray.pipeline.search import draw, export, search
-from vqa_ray.serving.api import Served, build_api
 from vqa_ray.tracking.client import connect
 from vqa_ray.tracking.registry import Registry
-from vqa_ray.training.predictor import Predictor
 from vqa_ray.workspace import Workspace
 
 HOSTILE = '=<img src=x onerror="document.title=1">$\\frac$.jpg'
@@ -170,22 +167,19 @@ def test_predict_the_endpoints_and_pyfunc_agree(trained, images):
     assert len(expected["tags"]) == 5
     assert expected["scores"] == sorted(expected["scores"], reverse=True)
     expected = {"tags": expected["tags"], "scores": pytest.approx(expected["scores"], abs=2e-3)}
-    registry = Registry(workspace)
-    bundle = load_bundle(registry, registry.resolve("tags"), False)
-    client = TestClient(build_api({"tags": Served("tags/1", Predictor(bundle))}))
-    assert client.post("/tags", files={"file": image.read_bytes()}).json() == expected | {"model": "tags/1"}
-    assert client.post("/tags", files={"file": b"junk"}).status_code == 422
-    assert mlflow.pyfunc.load_model(registry.resolve("tags").source).predict([{"media": image.read_bytes()}]) == [
-        expected
-    ]
+    loaded = mlflow.pyfunc.load_model(Registry(workspace).resolve("tags").source)
+    assert loaded.predict([{"media": image.read_bytes()}]) == [expected]
 
-    found = client.get("/search", params={"q": "red circle", "top": 3}).json()["results"]
-    assert found == [
+    with in_process(workspace, "tags") as client:
+        assert client.upload("tags", image.read_bytes()).json() == expected | {"model": "tags/1"}
+        assert client.upload("tags", b"junk").status_code == 422
+        found = client.get("/search", params={"q": "red circle", "top": 3}).json()
+        assert client.get("/search").json() == {"detail": "the query is empty; give a word or a phrase"}
+        assert client.get("/search", params={"q": "red", "top": 0}).status_code == 422
+    assert found == load_model("tags", workspace.root).search("red circle", 3)
+    assert found["results"] == [
         {key: item[key] for key in ("media", "score")} for item in search("tags", "red circle", workspace, 3)["results"]
     ]
-    assert client.get("/search").json() == {"detail": "the query is empty; give a word or a phrase"}
-    assert client.get("/search", params={"q": "red", "top": 0}).status_code == 422
-    assert TestClient(build_api({})).get("/search", params={"q": "red"}).status_code == 404
 
 
 @pytest.mark.parametrize("suffix", FORMATS)

@@ -2,40 +2,22 @@
 
 import json
 import shutil
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from uuid import uuid4
 
 import pytest
-import torch
-from fastapi.testclient import TestClient
 
 from tests.commands import cli
-from tests.toys import prepare
+from tests.servers import in_process
+from tests.toys import register
 from vqa_ray import display
 from vqa_ray.config import Labels
 from vqa_ray.errors import UserError
 from vqa_ray.evaluation.prediction_files import FORMATS, read_predictions
 from vqa_ray.evaluation.results import score_results
-from vqa_ray.features.stream import pin_streams
 from vqa_ray.pipeline.evaluate import evaluate_model
-from vqa_ray.pipeline.models import load_bundle
 from vqa_ray.pipeline.predict import predict_files
 from vqa_ray.pipeline.predict_split import predict_split
-from vqa_ray.serving.api import Served, build_api
 from vqa_ray.tracking.registry import Registry
-from vqa_ray.tracking.runs import open_run
-from vqa_ray.training.bundle import Bundle
-from vqa_ray.training.loop import fit
-from vqa_ray.training.predictor import Predictor, Query
-
-
-def register(job, workspace):
-    dataset, task, train, val = prepare(job, workspace)
-    state = fit(job, task, train, val, torch.device("cpu"), lambda state: None)
-    with open_run(workspace, job, uuid4().hex, {}) as run, TemporaryDirectory() as folder:
-        Bundle(job, task, state.average, state.shapes, pin_streams(job, workspace), dataset.media).save(Path(folder))
-        return str(run.register(Path(folder), {}))
+from vqa_ray.training.predictor import Query
 
 
 def test_multiple_choice_runs_from_the_published_layout_to_a_submission_and_an_upload(toys, workspace, tmp_path):
@@ -56,14 +38,13 @@ def test_multiple_choice_runs_from_the_published_layout_to_a_submission_and_an_u
     assert sorted(answers) == [10 * image + place for image in range(0, 96, 6) for place in range(4)]
 
     version = registry.resolve("vqa-multiple-choice")
-    client = TestClient(build_api({"vqa": Served(str(version), Predictor(load_bundle(registry, version, False)))}))
     image, choices = toys.root / "vqa" / "images" / "image0.jpg", ["circle", "square", "a new thing"]
     (listed,) = predict_files(str(version), [image], workspace, Query("what shape?", choices))["predictions"]
-    for field in choices, json.dumps(choices):
-        fields = {"question": "what shape?", "choices": field}
-        served = client.post("/vqa", data=fields, files={"file": image.read_bytes()}).json()
-        assert served["answers"] == listed["answers"]
-        assert {answer["answer"] for answer in served["answers"]} == set(choices)
+    with in_process(workspace) as client:
+        for field in choices, json.dumps(choices):
+            served = client.ask(image.read_bytes(), "what shape?", choices=field).json()
+            assert served["answers"] == listed["answers"]
+            assert {answer["answer"] for answer in served["answers"]} == set(choices)
 
 
 def test_a_model_that_reads_no_picture_still_predicts_for_files(toys, workspace):

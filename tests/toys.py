@@ -4,8 +4,10 @@ import re
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from unittest.mock import patch
+from uuid import uuid4
 
 import torch
 import transformers
@@ -21,7 +23,9 @@ from vqa_ray.pipeline.encode import encode_here
 from vqa_ray.pipeline.extract import extract
 from vqa_ray.pipeline.fit import fit_task
 from vqa_ray.recipes import load_job
-from vqa_ray.training.loop import Split
+from vqa_ray.tracking.runs import open_run
+from vqa_ray.training.bundle import Bundle
+from vqa_ray.training.loop import Split, fit
 
 TINY = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
 FEATURES = "features.size=32", "features.grid=2", "data.val_share=0.25", "precision=float32"
@@ -91,6 +95,12 @@ class Toys:
         }
         return [*SETTINGS, f"features.encoder={self.root / 'vit'}", *own[task]]
 
+    def image(self, number):
+        return (self.root / "vqa" / "images" / f"image{number}.jpg").read_bytes()
+
+    def clip(self, number):
+        return (self.root / "caption" / "videos" / f"video{number}.mp4").read_bytes()
+
     def job(self, task, *overrides, data=None):
         return load_job(task, [*self.overrides(task, data), *overrides])
 
@@ -115,6 +125,15 @@ def prepare(job, workspace):
         for examples in (train, dataset.split("val"))
     )
     return dataset, task, *splits
+
+
+def register(job, workspace):
+    """Trains a version in this process, and gives its name."""
+    dataset, task, train, val = prepare(job, workspace)
+    state = fit(job, task, train, val, torch.device("cpu"), lambda state: None)
+    with open_run(workspace, job, uuid4().hex, {}) as run, TemporaryDirectory() as folder:
+        Bundle(job, task, state.average, state.shapes, pin_streams(job, workspace), dataset.media).save(Path(folder))
+        return str(run.register(Path(folder), {}))
 
 
 def save_detector(folder, family):
