@@ -99,7 +99,7 @@ def test_no_request_makes_the_server_open_a_path_or_a_url(client, toys):
         (b"x", {"question": "why " * 1000}, "422 a question, choice or caption is past the limit of 2000"),
         (b"x", {"question": " "}, "422 a vqa model needs a question"),
         (b"x", {"choices": list("abcd")}, "422 there are more than 3 choices"),
-        (b"x", {"choices": "[1, 2"}, "422 a field that starts with [ must be a JSON list"),
+        (b"x", {"choices": "[a, b]"}, "422 a field in brackets must be a JSON list"),
         (b"x", {"choices": "red, blue"}, "422 there is only one choice"),
         (b"x", {"model": "vqb"}, "404 vqb is not served for vqa; did you mean vqa?"),
         (b"x", {"model": "caption"}, "404 caption is not served for vqa"),
@@ -153,7 +153,7 @@ def test_a_token_guards_all_that_tells_of_the_models(registered, toys):
 
 
 def test_without_a_token_or_a_proxy_only_loopback_names_are_answered(client, registered):
-    for host, status in ("localhost:8000", 200), ("[::1]:8000", 200), ("models.example", 403):
+    for host, status in ("localhost:8000", 200), ("[::1]:8000", 200), ("models.example", 403), ("a{b.example", 403):
         assert client.get("/models", headers={"Host": host}).status_code == status
     with in_process(registered, "vqa", behind_proxy=True) as guarded:
         assert guarded.get("/models", headers={"Host": "models.example"}).status_code == 200

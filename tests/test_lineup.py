@@ -4,9 +4,11 @@ import gc
 import shutil
 import subprocess
 import weakref
+from contextlib import suppress
 
 import pytest
 import torch
+from mlflow.exceptions import MlflowException
 from safetensors.torch import load_file, save_file
 
 from tests.commands import background, cli, command, free_port, kill, listening, wait_for
@@ -31,7 +33,7 @@ def copy(workspace, version, name):
     """Registers the bundle of `version` under `name`, as its champion."""
     registry = Registry(workspace)
     original = registry.resolve(version)
-    if not registry.champion(name):
+    with suppress(MlflowException):
         registry.client.create_registered_model(name)
     tags = {"task": original.name}
     move_champion(workspace, f"{name}/{registry.client.create_model_version(name, original.source, tags=tags).version}")
@@ -102,6 +104,34 @@ def test_rolling_back_goes_through_the_earlier_champions(champions, answering):
     with pytest.raises(UserError, match="use promote vqa/2"):
         rollback("vqa/2", champions)
 
+    move_champion(champions, "vqa/3")
+    promote("vqa/2", champions, pin=False)
+    assert rollback("vqa", champions)["model"] == "vqa/1"
+
+
+def test_a_champion_that_was_set_in_mlflow_and_served_is_on_record(champions, answering):
+    with in_process(champions, "vqa") as client:
+        for version in "vqa/2", "vqa/3":
+            move_champion(champions, version)
+            assert answering(client) == "vqa/2"
+    with in_process(champions, "vqa") as client:
+        assert answering(client) == rollback("vqa", champions)["model"] == "vqa/2"
+
+
+def test_replicas_agree_on_the_default_and_pass_over_other_tools_models(champions, answering):
+    registry = Registry(champions)
+    for name in "old", "new", "Churn Model":
+        copy(champions, "vqa/2", name)
+    for name in "vqa", "old":
+        registry.client.delete_registered_model_alias(name, "champion")
+    with in_process(champions) as first:
+        move_champion(champions, "old/1")
+        with in_process(champions) as second:
+            assert answering(first) == answering(second) == "old/1"
+    move_champion(champions, "vqa/1")
+    with in_process(champions, "new", "vqa/2", "vqa") as client:
+        assert answering(client) == "vqa/1"
+
 
 def test_a_request_can_name_a_champion_that_came_later_and_the_least_used_is_unloaded(
     champions, answering, monkeypatch
@@ -112,11 +142,13 @@ def test_a_request_can_name_a_champion_that_came_later_and_the_least_used_is_unl
             copy(champions, "vqa/2", name)
         copy(champions, "vqa/3", "broken")
         assert (answering(client), client.offered("a@champion")["model"]) == ("vqa/1", None)
-        asked = "a", "b@champion", "a/1", "c"
+        asked = "a", "b@champion", "a", "c/1"
         assert [answering(client, model=name) for name in asked] == ["a/1", "b/1", "a/1", "c/1"]
         assert [client.offered(f"{name}@champion")["model"] for name in "abc"] == ["a/1", None, "c/1"]
         refused = client.ask(b"x", model="broken")
         assert (refused.status_code, "broken/1 cannot be loaded" in refused.text) == (503, True)
+        copy(champions, "vqa/2", "broken")
+        assert (answering(client), client.offered("broken@champion")["error"]) == ("vqa/1", None)
 
 
 def test_a_task_is_served_once_it_has_a_champion(champions, answering):
@@ -130,8 +162,8 @@ def test_a_task_is_served_once_it_has_a_champion(champions, answering):
 
 
 def test_serving_goes_on_while_mlflow_is_down_and_follows_it_afterwards(champions, answering, monkeypatch):
-    port = free_port()
-    ui = command(champions, "ui", "--port", port)
+    copy(champions, "vqa/2", "unloaded")
+    ui = command(champions, "ui", "--port", port := free_port())
     with monkeypatch.context() as remote, background(ui, stderr=subprocess.DEVNULL) as mlflow:
         wait_for(lambda: listening(port), mlflow)
         for name, value in (IMPATIENT | {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}"}).items():
@@ -143,5 +175,6 @@ def test_serving_goes_on_while_mlflow_is_down_and_follows_it_afterwards(champion
             move_champion(champions, "vqa/2")
             assert answering(client) == "vqa/1"
             assert "MLflow" in client.offered("vqa@champion")["error"]
+            assert client.ask(b"x", model="unloaded").headers["Retry-After"] == "5"
             with background(ui, stderr=subprocess.DEVNULL) as mlflow:
                 wait_for(lambda: answering(client) == "vqa/2", mlflow)

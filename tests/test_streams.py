@@ -2,6 +2,7 @@
 
 from io import BytesIO
 from zipfile import ZipFile
+from zlib import crc32
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from tests.toys import save_detector
 from vqa_ray.config import ImageFeatures, ObjectFeatures, SentenceFeatures
 from vqa_ray.datasets import vectors
 from vqa_ray.encoders.objects import class_names
+from vqa_ray.encoders.pixels import frames_of, normalise
 from vqa_ray.encoders.weights import pin
 from vqa_ray.errors import UserError
 from vqa_ray.features.stream import Stream, pin_streams
@@ -94,15 +96,25 @@ def test_blips_captions_follow_from_the_image_and_the_seed_alone(toys, workspace
 
     (first, _), (second, _) = picture(0), picture(1)
     encoder = stream().encoder(device == "cuda", "float32")
-    state = torch.get_rng_state()
-    captions = encoder.captions(stream().decode(second))
-    assert torch.equal(state, torch.get_rng_state())
+    pixels = stream().decode(second)
+    with encoder.model.text_decoder.register_forward_hook(lambda *_: torch.seed() and None):  # As a loading model can.
+        captions = encoder.captions(pixels)
+    image = normalise(torch.tensor(frames_of(pixels, 48), device=device), encoder.statistics)
+    torch.manual_seed(crc32(pixels, encoder.settings.seed))
+    sampling = {"do_sample": True, "top_k": 50, "top_p": 0.9, "repetition_penalty": 1.2}
+    plain = encoder.model.generate(image, num_return_sequences=10, max_new_tokens=30, **sampling)
+    assert captions == encoder.tokenizer.batch_decode(plain[:, 1:], skip_special_tokens=True)
     assert len(captions) == 10
     assert len(set(captions)) > 1
     sentences = Stream(SentenceFeatures(), pin(str(toys.root / "bert")))
     expected = torch.cat(encoded(sentences, *map(str.encode, captions), device=device))
     torch.testing.assert_close(encoded(stream(), first, second, device=device)[1], expected, atol=2e-3, rtol=0)
     assert len({stream(*change).fingerprint for change in ([], ["captions.seed=1"], ["captions.count=3"])}) == 3
+
+
+def test_a_text_is_cut_where_its_encoder_has_no_more_positions(toys):
+    stream = Stream(SentenceFeatures(), pin(str(toys.root / "bert")))
+    torch.testing.assert_close(*encoded(stream, b"a " * 999, b"a " * 510))
 
 
 def test_a_mask_is_read_as_the_unknown_word(toys):

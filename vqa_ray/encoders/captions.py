@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from threading import Lock
 from zlib import crc32
 
 import numpy as np
 import torch
 import transformers
+from torch import Tensor
 
 from vqa_ray.config import CaptionFeatures, Precision, SentenceFeatures
 from vqa_ray.devices import autocast, freeze, local_device
@@ -19,8 +19,6 @@ from vqa_ray.errors import UserError
 
 SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 0.9, "repetition_penalty": 1.2}
 MAX_TOKENS = 30
-
-_DRAWING = Lock()  # `generate` draws from the one generator of the process.
 
 
 class CaptionReader:
@@ -55,9 +53,21 @@ class BlipEncoder:
     def captions(self, pixels: bytes) -> list[str]:
         """They follow from the image and the seed alone, so that serving draws what extraction drew."""
         image = torch.tensor(frames_of(pixels, self.model.config.vision_config.image_size), device=self.device)
-        options = {"do_sample": True, "num_return_sequences": self.settings.count, "max_new_tokens": MAX_TOKENS}
-        devices = [self.device] if image.is_cuda else []
-        with _DRAWING, torch.random.fork_rng(devices), autocast(self.device, self.precision):
-            torch.manual_seed(crc32(pixels, self.settings.seed))
-            ids = self.model.generate(normalise(image, self.statistics), **options, **SAMPLING)
+        generator = torch.Generator(self.device).manual_seed(crc32(pixels, self.settings.seed))
+
+        def draw(_: Tensor, logits: Tensor) -> Tensor:
+            """Leaves `generate` no choice, as other threads also use the generator that it draws from."""
+            drawn = logits.softmax(1).multinomial(1, generator=generator)
+            return torch.full_like(logits, -torch.inf).scatter(1, drawn, 0)
+
+        warpers = transformers.TopKLogitsWarper(SAMPLING["top_k"]), transformers.TopPLogitsWarper(SAMPLING["top_p"])
+        with autocast(self.device, self.precision):
+            ids = self.model.generate(
+                normalise(image, self.statistics),
+                do_sample=True,
+                num_return_sequences=self.settings.count,
+                max_new_tokens=MAX_TOKENS,
+                repetition_penalty=SAMPLING["repetition_penalty"],
+                logits_processor=transformers.LogitsProcessorList([*warpers, draw]),
+            )
         return self.tokenizer.batch_decode(ids[:, 1:], skip_special_tokens=True)

@@ -28,6 +28,9 @@ class TextEncoder:
         if self.model.main_input_name != "input_ids":
             raise UserError(f"{weights.source} is not a text encoder")
         self.tokenizer = from_pretrained(transformers.AutoTokenizer, weights)
+        positions = getattr(self.model.config, "max_position_embeddings", None)
+        if positions and positions < self.tokenizer.model_max_length:  # It was saved with no limit.
+            self.tokenizer.model_max_length = positions - 2  # RoBERTa's start at the third.
 
     @torch.inference_mode()
     def __call__(self, inputs: Sequence[bytes]) -> list[Tokens]:

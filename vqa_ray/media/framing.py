@@ -6,7 +6,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from vqa_ray.media.limits import MAX_PIXELS, check_pixels
+from vqa_ray.errors import MediaError
+
+MAX_ASPECT = 200
+"""Of a picture that is cropped: scaled, a sliver grows without bound."""
 
 Frames = NDArray[np.uint8]
 
@@ -23,19 +26,18 @@ class Framing:
     def scaled(self, width: int, height: int, pixel_aspect: float = 1.0) -> tuple[int, int]:
         """The width and height to scale a picture to, before `crop`."""
         if self.size is None:
-            scaled = width, height
-        elif self.fit == "stretch":
-            scaled = self.size, self.size
-        else:
-            shown = width * pixel_aspect
-            longer = int(self.size * max(shown, height) / min(shown, height))  # Rounded down, as in transformers.
-            scaled = (longer, self.size) if shown > height else (self.size, longer)
-        check_pixels(*scaled, MAX_PIXELS)  # A sliver grows without bound.
-        return scaled
+            return width, height
+        if self.fit == "stretch":
+            return self.size, self.size
+        shown = width * pixel_aspect
+        longer = int(self.size * max(shown, height) / min(shown, height))  # Rounded down, as in transformers.
+        if longer > MAX_ASPECT * self.size:
+            raise MediaError(f"{width}x{height} is past the limit of {MAX_ASPECT} to 1 for a picture that is cropped")
+        return (longer, self.size) if shown > height else (self.size, longer)
 
     def crop(self, frames: Frames) -> Frames:
         """The centre of scaled `frames` [count, height, width, 3]."""
-        if self.size is None:
+        if self.size is None or self.fit == "stretch":
             return frames
         top, left = ((side - self.size) // 2 for side in frames.shape[1:3])
-        return frames[:, top : top + self.size, left : left + self.size]
+        return frames[:, top : top + self.size, left : left + self.size].copy()  # A view would keep the rest.

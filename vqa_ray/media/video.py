@@ -101,9 +101,9 @@ def _to_rgb(frames: list[VideoFrame], stream: VideoStream, framing: Framing) -> 
     first = frames[0]
     width, height = framing.scaled(first.width, first.height, float(stream.sample_aspect_ratio or 1))
     scaler = VideoReformatter()  # One context scales and converts every frame.
-    pictures = [
+    pictures = (
         scaler.reformat(frame, width, height, "rgb24", interpolation=framing.interpolation, threads=1).to_ndarray()
         for frame in frames
-    ]
+    )
     turns = round(first.rotation / 90)
-    return framing.crop(np.rot90(np.stack(pictures, dtype=np.uint8), turns, axes=(1, 2)))
+    return np.concatenate([framing.crop(np.rot90(np.asarray(picture, np.uint8), turns)[None]) for picture in pictures])

@@ -15,6 +15,7 @@ from vqa_ray.features.stream import Streams
 from vqa_ray.media.files import read_media
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.extract import extract
+from vqa_ray.progress import say
 from vqa_ray.recipes import parse_job
 from vqa_ray.tracking.model import Model, load_bundle
 from vqa_ray.tracking.registry import CHAMPION, Reference, Registry, Version
@@ -41,24 +42,29 @@ def reconfigured(bundle: Bundle, overrides: Sequence[str], open_keys: Sequence[s
 
 def promote(reference: str, workspace: Workspace, pin: bool) -> dict[str, Any]:
     registry = Registry(workspace)
-    return _promote(registry.resolve(reference), registry, workspace, pin)
+    Model.load(registry, version := registry.resolve(reference), gpu=False)
+    return _promote(version, registry, workspace, pin)
 
 
 def rollback(name: str, workspace: Workspace) -> dict[str, Any]:
-    """Restores the champion before today's, and pins it, or the next run could undo this."""
+    """Restores the last champion before today's that loads, and pins it, or the next run could undo this."""
     if Reference.of(name).alias != CHAMPION:
         raise UserError(f"rollback takes a model's name; to choose the version, use promote {name}")
     registry = Registry(workspace)
     champion = registry.resolve(name)
-    if not (version := registry.former_champion(champion)):
-        raise UserError(f"no champion before {champion} is on record; choose a version with promote")
-    return _promote(version, registry, workspace, pin=True, back=True)
+    for version in registry.former_champions(champion):
+        try:
+            Model.load(registry, version, gpu=False)
+        except UserError as error:
+            say(str(error))
+        else:
+            return _promote(version, registry, workspace, pin=True, back=True)
+    raise UserError(f"no champion before {champion} is on record and loads; choose a version with promote")
 
 
 def _promote(
     version: Version, registry: Registry, workspace: Workspace, pin: bool, back: bool = False
 ) -> dict[str, Any]:
-    Model.load(registry, version, gpu=False)
     with _promotion_lock(version, workspace):
         previous = registry.champion(version.name)
         registry.promote(version, pin, back)

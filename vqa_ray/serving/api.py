@@ -1,5 +1,6 @@
 """The HTTP endpoints."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -121,9 +122,9 @@ def _explain(problem: dict[str, Any]) -> str:
 
 
 def _listed(fields: list[str] | None) -> list[str] | None:
-    if not (fields and len(fields) == 1 and fields[0].lstrip().startswith("[")):
+    if not (fields and len(fields) == 1 and re.fullmatch(r"\[.*\]", fields[0].strip(), re.DOTALL)):
         return fields
     try:
         return list(map(str, msgspec.json.decode(fields[0], type=list[Text])))
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise UserError(f"a field that starts with [ must be a JSON list of texts: {error}") from error
+        raise UserError(f"a field in brackets must be a JSON list of texts: {error}") from error

@@ -35,7 +35,7 @@ IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOU
 class Endpoints:
     def __init__(self, settings: Settings, access: Access, environment: dict[str, str]) -> None:
         access.check_address(_get_global_client().http_config.host, "behind_proxy: true")
-        os.environ.update(IMPATIENT | environment | dict(os.environ))
+        os.environ.update(IMPATIENT | dict(os.environ) | environment)
         confine_replica()
         # Imported here, so that only replicas pay for torch.
         from vqa_ray.devices import keep_freed_memory, limit_kernel_caches, use_threads
@@ -86,6 +86,9 @@ def deployment(settings: Settings) -> Callable[..., serve.Application]:
     Lineup(Registry(workspace), settings.models)
     # Serve's proxy keeps a waiting request's whole body in memory, so it passes all on, for the replica to refuse.
     room = {"max_ongoing_requests": 4 * settings.limits.requests, "max_queued_requests": 2 * settings.limits.requests}
-    environment = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_")}
+    # The replicas follow the registry that was just checked, whatever their nodes' environment names.
+    environment = {"MLFLOW_TRACKING_URI": ""} | {
+        name: os.environ[name] for name in os.environ if name.startswith("MLFLOW_")
+    }
     arguments = settings.model_copy(update={"workspace": str(workspace.root)}), access_of(settings), environment
     return lambda **options: Endpoints.options(**room, **options).bind(*arguments)  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
 """Who may ask, and how much a replica takes on. Both refuse before a body is read."""
 
+import re
 import secrets
 from dataclasses import dataclass
 
@@ -46,8 +47,13 @@ class Access:
             ):
                 raise HTTPException(401, "the bearer token is missing or wrong", {"WWW-Authenticate": "Bearer"})
         # Any web page can reach loopback under a name of its own, and would then read the answers.
-        elif not (self.behind_proxy or is_loopback(request.url.hostname or "")):
+        elif not (self.behind_proxy or is_loopback(_host_name(request))):
             raise HTTPException(403, "this server answers to loopback names only, unless it has a token or a proxy")
+
+
+def _host_name(request: Request) -> str:
+    """Not `request.url`'s, which gives our own address in place of a name that it cannot parse."""
+    return re.sub(r":\d*$", "", request.headers.get("host", "localhost")).strip("[]").lower()
 
 
 class Guard:
@@ -71,26 +77,25 @@ class Guard:
             return await (await http_exception_handler(request, refusal))(scope, receive, send)
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        held = received = 0
+        held, largest = 0, self.limits.upload_mib * MIB
 
-        def hold(size: int) -> None:
-            nonlocal held
-            if size > (largest := self.limits.upload_mib * MIB):
+        def check_size(size: int) -> None:
+            if size > largest:
                 raise HTTPException(413, f"the request is past the limit of {self.limits.upload_mib} MiB")
-            if size > held:
-                if self.bytes + size - held > UPLOADS_AT_ONCE * largest:
-                    raise unavailable("the server holds too many large uploads; try again")
-                self.bytes, held = self.bytes + size - held, size
 
         async def counted() -> Message:
-            """A chunked body declares no length."""
-            nonlocal received
-            hold(received := received + len((message := await receive()).get("body", b"")))
+            """A chunked body declares no length, and a stalled one must not hold the room that it declares."""
+            nonlocal held
+            size = len((message := await receive()).get("body", b""))
+            check_size(held + size)
+            if self.bytes + size > UPLOADS_AT_ONCE * largest:
+                raise unavailable("the server holds too many large uploads; try again")
+            self.bytes, held = self.bytes + size, held + size
             return message
 
         self.requests += 1
         try:
-            hold(int(Request(scope).headers.get("content-length", 0)))
+            check_size(int(Request(scope).headers.get("content-length", 0)))
             if self.requests > self.limits.requests:
                 raise unavailable("the server is busy; try again")
             await self.app(scope, counted, send)

@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from threading import Event, Thread
@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from vqa_ray.errors import UserError, nearest
 from vqa_ray.serving.guards import unavailable
 from vqa_ray.tasks import TASKS
-from vqa_ray.tracking.registry import CHAMPION, Reference, Registry, Version
+from vqa_ray.tracking.registry import CHAMPION, NAME, Reference, Registry, Version
 
 if TYPE_CHECKING:
     from vqa_ray.tracking.model import Model
@@ -33,7 +33,10 @@ class Entry:
     model: "Model | None" = None
     error: str | None = None
     """Why `model` may not be what the reference means now."""
+    listed: int | None = None
+    """The champion's number, which is known before it loads."""
     used: float = 0
+    demand: Future[None] | None = None
     _loaded: Version | None = None
     _failure: "Failure | None" = None
 
@@ -42,7 +45,7 @@ class Entry:
             self._take(registry.resolve(str(self.reference)), registry, load)
             self.error = None
         except Exception as error:  # A registry can fail in any way, and serving goes on.
-            self.error = re.sub(r"://[^/\s]*@", "://", " ".join(str(error).split()))  # A URL can hold a password.
+            self.error = _reason(error)
 
     def describe(self) -> dict[str, Any]:
         version, fit = (model.version, model.bundle.job.features.fit) if (model := self.model) else (None, None)
@@ -54,6 +57,7 @@ class Entry:
     def _take(self, version: Version, registry: Registry, load: Load) -> None:
         if version == self._loaded:
             return
+        champion = self.reference.alias == CHAMPION
         failure = self._failure if self._failure and self._failure.version == version else None
         if failure and time.monotonic() < failure.at + failure.pause:
             raise UserError(failure.reason)
@@ -63,10 +67,14 @@ class Entry:
             pause = min(2 * failure.pause, LAST_RETRY_SECONDS) if failure else FIRST_RETRY_SECONDS
             self._failure = Failure(version, str(error), time.monotonic(), pause)
             # So that a new replica serves what the older ones have kept.
-            if not self.model and self.reference.alias == CHAMPION and (former := registry.former_champion(version)):
+            for former in registry.former_champions(version) if champion and not self.model else ():
                 with suppress(UserError):
                     self._load(former, load)
+                    break
             raise
+        if champion:
+            with suppress(UserError):  # This server may only read.
+                registry.record_champion(version.name)
 
     def _load(self, version: Version, load: Load) -> None:
         if (task := (model := load(version)).bundle.job.task) != self.task:
@@ -91,6 +99,7 @@ class Lineup:
         self.entries: list[Entry] = []
         self.defaults: dict[str, Entry] = {}
         self._foreign: set[tuple[str, int]] = set()
+        self._outage: str | None = None
         self._loader = ThreadPoolExecutor(1)
         self._stopped = Event()
         for reference in dict.fromkeys(map(Reference.of, references)):
@@ -116,10 +125,13 @@ class Lineup:
 
     def refresh(self) -> None:
         if not self.named:
-            with suppress(Exception):  # Each entry then reports it.
+            try:
                 self._list_champions()
+                self._outage = None
+            except Exception as error:
+                self._outage = _reason(error)
         preferred: dict[str, Entry] = {}
-        for entry in sorted(self.entries, key=lambda entry: entry.reference.name != entry.task):
+        for entry in sorted(self.entries, key=_rank):
             preferred.setdefault(entry.task, entry)
         for entry in self.entries:
             if self.named or entry.model or entry is preferred[entry.task]:
@@ -135,8 +147,12 @@ class Lineup:
         """The default for one of `tasks`, or the one of that `name`. Raises `HTTPException`."""
         entry = self._find(tasks, name)
         entry.used = time.monotonic()
-        if not (model := entry.model or await asyncio.wrap_future(self._loader.submit(self._demand, entry))):
-            raise unavailable(str(entry.error), FIRST_RETRY_SECONDS)
+        if not (model := entry.model) and not self._outage:  # Waiting for a registry that hangs would fill the replica.
+            if not entry.demand or entry.demand.done():
+                entry.demand = self._loader.submit(self._demand, entry)
+            await asyncio.shield(asyncio.wrap_future(entry.demand))
+        if not (model := model or entry.model):
+            raise unavailable(str(self._outage or entry.error), FIRST_RETRY_SECONDS)
         return model
 
     def _find(self, tasks: Sequence[str], name: str | None) -> Entry:
@@ -149,35 +165,50 @@ class Lineup:
             names[str(entry.reference)] = entry
             if entry.reference.alias == CHAMPION or entry.reference.name not in names:
                 names[entry.reference.name] = entry
-            if model := entry.model:
-                names.setdefault(model.version, entry)
+            names.setdefault(
+                model.version if (model := entry.model) else f"{entry.reference.name}/{entry.listed}", entry
+            )
         if name not in names:
             raise HTTPException(404, f"{name[:200]} is not served for {default.task}; {nearest(name[:200], names)}")
         return names[name]
 
-    def _demand(self, entry: Entry) -> "Model | None":
+    def _demand(self, entry: Entry) -> None:
         if not entry.model:
             entry.follow(self.registry, self.load)
             others = [other for other in self.entries if other.model and other not in (entry, *self.defaults.values())]
             if entry.model and len(others) >= MAX_ON_DEMAND:
                 min(others, key=lambda other: other.used).unload()
-        return entry.model
 
     def _list_champions(self) -> None:
-        champions = self.registry.champions()
-        entries = [e for e in self.entries if e.reference.name in champions or e in self.defaults.values()]
-        known = {entry.reference.name for entry in entries}
-        for name, number in champions.items():
-            if name not in known and (name, number) not in self._foreign:
-                if task := _task(self.registry.resolve(name)):
-                    entries.append(Entry(Reference.of(name), task))
-                else:
-                    self._foreign.add((name, number))
-        self.entries = entries
+        """In the registry's order, so that all replicas have the same defaults."""
+        known, entries = {entry.reference.name: entry for entry in self.entries}, []
+        for name, number in self.registry.champions().items():
+            if entry := known.pop(name, None) or self._new_entry(name, number):
+                if entry.listed != number and not entry.model:
+                    entry.error = None
+                entry.listed = number
+                entries.append(entry)
+        self.entries = [*entries, *(entry for entry in known.values() if entry in self.defaults.values())]
+
+    def _new_entry(self, name: str, number: int) -> Entry | None:
+        if (name, number) not in self._foreign and (version := self.registry.version(name, number)):
+            if re.fullmatch(NAME, name) and (task := _task(version)):
+                return Entry(Reference.of(name), task)
+            self._foreign.add((name, number))
+        return None
 
     def _poll(self, seconds: float) -> None:
         while not self._stopped.wait(seconds):
             self._loader.submit(self.refresh).result()
+
+
+def _rank(entry: Entry) -> tuple[bool, bool]:
+    """A task prefers the champion of its own name, then any version of that name."""
+    return entry.reference != Reference.of(entry.task), entry.reference.name != entry.task
+
+
+def _reason(error: Exception) -> str:
+    return re.sub(r"://[^/\s]*@", "://", " ".join(str(error).split()))  # A URL can hold a password.
 
 
 def _task(version: Version) -> str | None:

@@ -59,7 +59,9 @@ class Refusal(BaseModel):
 REFUSALS: dict[int | str, dict[str, object]] = {
     status: {"model": Refusal, "description": description}
     for status, description in {
+        400: "The form is malformed",
         401: "The bearer token is missing or wrong",
+        403: "The host's name is not loopback's, and the server has no token or proxy",
         404: "No such model is served",
         413: "The request is too large",
         422: "The file or a field cannot be used, or is past a limit",

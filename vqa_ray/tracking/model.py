@@ -43,13 +43,15 @@ class Model:
         captions: Sequence[str] | None = None,
     ) -> Prediction:
         """What the task's endpoint answers for a file, given by its path or its bytes."""
-        content = media if isinstance(media, bytes) else read_media(Path(media).expanduser())
+        content = read_media(Path(media).expanduser()) if isinstance(media, str | os.PathLike) else bytes(media)
         return self.predictor(content, Query(question, choices, captions)) | {"model": self.version}
 
     def search(self, text: str, top: int = 10) -> dict[str, Any]:
         """What `/search` answers."""
         if not self.bundle.index:
             raise UserError(f"{self.version} is a {self.bundle.job.task} model, which cannot search")
+        if top < 1:
+            raise UserError("top must be at least 1")
         found = self.bundle.index.nearest(self.bundle.query(text), top)
         # Where a server keeps its files is no client's business.
         results = [{"media": item["media"], "score": item["score"]} for item in found]

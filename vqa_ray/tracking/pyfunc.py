@@ -23,9 +23,11 @@ class BundleModel:
         self.predictor = Predictor(Bundle.load(folder, gpu=True))
 
     def predict(self, rows: Any, params: Any = None) -> list[dict[str, Any]]:
-        """A prediction for each of `rows`: a DataFrame or a list of dicts, with `media` bytes and a `Query`'s keys."""
+        """A prediction for each of `rows`: a DataFrame, a dict or a list, with `media` bytes and a `Query`'s keys."""
         from vqa_ray.training.predictor import Query
 
+        if isinstance(rows, dict):
+            rows = [rows]
         records = rows if isinstance(rows, list) else rows.astype(object).where(rows.notna(), None).to_dict("records")
         # Never a path: behind `mlflow models serve`, a client would choose what is opened.
         if not all(isinstance(row.get("media"), bytes) for row in records):

@@ -1,7 +1,7 @@
 """Registered models, their versions and their champions."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -19,7 +19,8 @@ CHAMPION = "champion"
 PINNED = "vqa_ray.pinned"
 HISTORY = "vqa_ray.champions"
 REMEMBERED_CHAMPIONS = 100
-REFERENCE = r"([\w.-]+)(?:@([\w-]+)|/(\d{1,9}))?"
+NAME = r"[\w.-]+"
+REFERENCE = rf"({NAME})(?:@([\w-]+)|/(\d{{1,9}}))?"
 SCORE_TAG = r"(val|test)\.\w+"
 
 
@@ -85,14 +86,20 @@ class Registry:
         return {model.name: int(model.aliases[CHAMPION]) for model in models if CHAMPION in model.aliases}
 
     @mlflow_errors()
-    def former_champion(self, champion: Version) -> Version | None:
-        """The last one before `champion` that is still there."""
-        for number in reversed(self._history(champion.name)):
-            if number != champion.number and (
-                version := _existing(self.client.get_model_version, champion.name, number)
-            ):
-                return Version.of(version)
-        return None
+    def version(self, name: str, number: int) -> Version | None:
+        found = _existing(self.client.get_model_version, name, number)
+        return found and Version.of(found)
+
+    @mlflow_errors()
+    def former_champions(self, champion: Version) -> Iterator[Version]:
+        """Those that are still there, the latest first."""
+        numbers = dict.fromkeys(reversed(self._history(champion.name)))
+        return filter(None, (self.version(champion.name, number) for number in numbers if number != champion.number))
+
+    @mlflow_errors()
+    def record_champion(self, name: str) -> None:
+        """MLflow keeps no history of an alias."""
+        self._record(name, self._history(name))
 
     @mlflow_errors()
     def is_pinned(self, version: Version) -> bool:
@@ -104,8 +111,7 @@ class Registry:
         history = self._history(version.name)
         while back and version.number in history and history[-1] != version.number:
             history.pop()
-        numbers = [str(number) for number, _ in groupby([*history, version.number])]
-        self.client.set_registered_model_tag(version.name, HISTORY, " ".join(numbers[-REMEMBERED_CHAMPIONS:]))
+        self._record(version.name, [*history, version.number])
         self.client.set_registered_model_tag(version.name, PINNED, str(version.number) if pin else "none")
         self.client.set_registered_model_alias(version.name, CHAMPION, str(version.number))
 
@@ -119,10 +125,15 @@ class Registry:
         )
 
     def _history(self, name: str) -> list[int]:
-        """The champions in turn, up to today's. Of those set in MLflow itself, only the ones that we replaced."""
+        """The champions in turn, up to today's. Of those set in MLflow, only those that we served or replaced."""
         model = self.client.get_registered_model(name)
         today = [model.aliases[CHAMPION]] if CHAMPION in model.aliases else []
         return [int(number) for number in (*model.tags.get(HISTORY, "").split(), *today)]
+
+    def _record(self, name: str, history: list[int]) -> None:
+        text = " ".join([str(number) for number, _ in groupby(history)][-REMEMBERED_CHAMPIONS:])
+        if text != self.client.get_registered_model(name).tags.get(HISTORY):
+            self.client.set_registered_model_tag(name, HISTORY, text)
 
     def _model(self, name: str) -> RegisteredModel | None:
         return _existing(self.client.get_registered_model, name)
