@@ -151,7 +151,17 @@ def test_the_page_works_by_keyboard_on_a_phones_screen(server, visited, toys):
     assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
-def test_the_api_docs_show_with_no_other_host(visited):
-    visited.get_by_role("link", name="API").click()
-    visited.get_by_text("/vqa", exact=True).click()
-    expect(visited.get_by_text("Up to 2000 characters.")).to_be_visible()
+def test_the_api_docs_can_send_a_request_as_they_come(visited, toys):
+    page = visited
+    page.get_by_role("link", name="API").click()
+    page.locator(".auth-wrapper button").click()
+    page.locator(".modal-ux input").fill(TOKEN)
+    for button in "Apply credentials", "Close":
+        page.locator(".auth-btn-wrapper").get_by_role("button", name=button).click()
+    page.get_by_text("/vqa", exact=True).click()
+    page.get_by_role("button", name="Try it out").click()
+    page.set_input_files("input[type=file]", {"name": "a.jpg", "mimeType": "image/jpeg", "buffer": toys.image(0)})
+    page.get_by_placeholder("question").fill(QUESTION)
+    with page.expect_response("**/vqa") as sent:
+        page.get_by_role("button", name="Execute").click()
+    assert sent.value.json().get("model") == "vqa/1"

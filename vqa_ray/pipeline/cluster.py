@@ -10,7 +10,7 @@ from typing import Self
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants, state
+from ray._private import auto_init_hook, ray_constants, state
 from ray._private.node import Node
 
 from vqa_ray.config import Device
@@ -66,6 +66,8 @@ class Cluster:
     def _connect(self) -> None:
         # Under `uv run`, Ray would build its workers a new environment, which can lack Ray itself.
         ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+        # A library's thread that outlives `ray.shutdown` would otherwise join, or start, another cluster.
+        auto_init_hook.enable_auto_connect = False
         quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
         self.connected = True
         if (address := os.environ.get("RAY_ADDRESS") or "local") != "local":

@@ -28,11 +28,13 @@ MAX_RESULTS = 1000
 PAGE = Path(__file__).with_name("page")
 PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; media-src blob:; base-uri 'none'; frame-ancestors 'none'"
 MODEL = "One of the names in /models. By default, the task's default."
+TEXTS = "The field once for each text, or once with a JSON list."
 
+# The empty examples keep /docs from sending "string".
 Upload = Annotated[UploadFile, File(description="An image or a video.")]
 Question = Annotated[str, Form(description=f"Up to {MAX_TEXT_CHARACTERS} characters.")]
-Texts = Annotated[list[str] | None, Form(description="The field once for each text, or once with a JSON list.")]
-Name = Annotated[str | None, Form(description=MODEL)]
+Texts = Annotated[list[str] | None, Form(description=TEXTS, examples=[[]])]
+Name = Annotated[str | None, Form(description=MODEL, examples=[""])]
 
 
 def build_api(lineup: Lineup, engine: Engine, access: Access) -> FastAPI:

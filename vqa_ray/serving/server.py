@@ -1,5 +1,6 @@
 """`vqa-ray serve`: runs the application in the foreground."""
 
+import os
 import signal
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,11 +21,18 @@ OWN_CPUS, SHARED_CPUS = 8, 2
 """The most for a replica, whose threads share Python's lock; and on a cluster that has other work."""
 REQUESTS_PER_REPLICA = {False: 8, True: 32}
 """Past these, another starts. By whether it has a GPU."""
+SHORT_PATH = {
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "RAY_SERVE_PROXY_USE_GRPC": "1",
+}
+"""Serve's switches for fewer hand-offs in each request, which suit a replica that never blocks its event loop."""
 
 
 def serve_until_stopped(settings: Settings, host: str, port: int, ready: Callable[[dict[str, Any]], None]) -> None:
     _check_address(settings, host, port)
     bind = deployment(settings)
+    os.environ.update(SHORT_PATH | dict(os.environ))  # For a private Ray's processes. This one has read them.
     with Cluster("auto") as cluster:
         hardware = cluster.hardware
         if serve.status().proxies:
@@ -40,7 +48,10 @@ def serve_until_stopped(settings: Settings, host: str, port: int, ready: Callabl
             with suppress(KeyboardInterrupt):
                 serve.start("HeadOnly", http, logging_config=quiet)
                 application = bind(ray_actor_options=resources, autoscaling_config=scaling, logging_config=quiet)
-                ready(_summary(host, port, serve.run(application, name=APPLICATION).describe.remote().result()))
+                handle = serve.run(application, name=APPLICATION)
+                models = handle.describe.remote().result()
+                handle.shutdown()  # Its threads would go on calling Ray.
+                ready(_summary(host, port, models))
                 while True:
                     signal.pause()
         except RuntimeError as error:

@@ -89,7 +89,7 @@ function search() {
   ]);
 }
 
-// Darkens the picture where the model looked least. The browser smooths the grid as it scales it.
+// Tints the picture, from dark blue where the model looked least to amber. The browser smooths the grid as it scales it.
 function drawAttention(grid) {
   const shown = $("#frame img, #frame video");
   $("#frame canvas")?.remove();
@@ -97,7 +97,7 @@ function drawAttention(grid) {
   if ($("#look").hidden) return;
   const cells = grid.flat();
   const [least, most] = [Math.min(...cells), Math.max(...cells)];
-  const shades = cells.flatMap((weight) => [0, 0, 20, 200 * (1 - Math.sqrt((weight - least) / (most - least || 1)))]);
+  const shades = cells.map((weight) => (weight - least) / (most - least || 1)).flatMap((heat) => [255 * heat, 180 * heat, 60 * (1 - heat), 130]);
   const canvas = Object.assign(element("canvas", ""), { width: grid[0].length, height: grid.length, role: "img" });
   canvas.getContext("2d").putImageData(new ImageData(Uint8ClampedArray.from(shades), canvas.width), 0, 0);
   const peak = cells.indexOf(most);
