@@ -1,7 +1,8 @@
-"""Who may ask, and how much a replica takes on. Both refuse before a body is read."""
+"""Who may ask, and how much a replica takes on. Both refuse before a body is parsed."""
 
 import re
 import secrets
+from collections import deque
 from dataclasses import dataclass
 
 from fastapi.exception_handlers import http_exception_handler
@@ -77,27 +78,29 @@ class Guard:
             return await (await http_exception_handler(request, refusal))(scope, receive, send)
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        held, largest = 0, self.limits.upload_mib * MIB
+        body, held = deque[Message](), 0
 
-        def check_size(size: int) -> None:
-            if size > largest:
-                raise HTTPException(413, f"the request is past the limit of {self.limits.upload_mib} MiB")
-
-        async def counted() -> Message:
-            """A chunked body declares no length, and a stalled one must not hold the room that it declares."""
-            nonlocal held
-            size = len((message := await receive()).get("body", b""))
-            check_size(held + size)
-            if self.bytes + size > UPLOADS_AT_ONCE * largest:
-                raise unavailable("the server holds too many large uploads; try again")
-            self.bytes, held = self.bytes + size, held + size
-            return message
+        async def replay() -> Message:
+            return body.popleft() if body else await receive()
 
         self.requests += 1
         try:
-            check_size(int(Request(scope).headers.get("content-length", 0)))
+            self._check_room(0, int(Request(scope).headers.get("content-length", 0)))
             if self.requests > self.limits.requests:
                 raise unavailable("the server is busy; try again")
-            await self.app(scope, counted, send)
+            # Serve fetches a body however slowly it is parsed, so it is counted as it comes. Not by its declared
+            # length, which a chunked upload lacks and a stalled one would hold.
+            while not body or body[-1].get("more_body"):
+                body.append(await receive())
+                self._check_room(held, size := len(body[-1].get("body", b"")))
+                self.bytes, held = self.bytes + size, held + size
+            await self.app(scope, replay, send)
         finally:
+            body.clear()
             self.requests, self.bytes = self.requests - 1, self.bytes - held
+
+    def _check_room(self, held: int, more: int) -> None:
+        if held + more > (largest := self.limits.upload_mib * MIB):
+            raise HTTPException(413, f"the request is past the limit of {self.limits.upload_mib} MiB")
+        if self.bytes + more > UPLOADS_AT_ONCE * largest:
+            raise unavailable("the server holds too many large uploads; try again")
