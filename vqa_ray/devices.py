@@ -26,8 +26,9 @@ def limit_kernel_caches(capacity: int) -> None:
 
 def keep_freed_memory() -> None:
     """glibc returns each layer's activations to the system, and faulting them in again can take a third of the time."""
+    # Blocks over 10 MiB are mostly uploads. Kept, they would stay in the arena of each thread that ever held one.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        for option, mebibytes in (M_TRIM_THRESHOLD, 128), (M_TOP_PAD, 64), (M_MMAP_THRESHOLD, 32):
+        for option, mebibytes in (M_TRIM_THRESHOLD, 128), (M_TOP_PAD, 64), (M_MMAP_THRESHOLD, 10):
             mallopt(option, mebibytes * 2**20)
 
 
