@@ -23,7 +23,7 @@ from vqa_ray.media.files import media_files
 from vqa_ray.workspace import Workspace
 
 CLIENTS = 16
-LONE_REQUESTS = {"vqa": 100, "caption": 15}
+LONE_REQUESTS = {"vqa": 400, "caption": 15}
 
 
 def throughput(name: str, servers: dict[str, Server], rounds: list[list[list[Upload]]]) -> None:
