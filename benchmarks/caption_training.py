@@ -1,96 +1,107 @@
 """Training steps at width 768, 2 layers and 98 tokens a clip: ours beside a padded `nn.TransformerDecoder`.
 
-Captions are real, so that their lengths are. Features are random, which does not change the work.
+Features are random, which does not change the work.
 """
 
-import argparse
+from argparse import Namespace
+from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
 
+from benchmarks.jobs import captioned, job_of, random_features
 from benchmarks.padded import PaddedCaptioner, captions_of
-from benchmarks.timing import report, seconds
+from benchmarks.timing import Work, check, race, report
 from vqa_ray.config import Precision
-from vqa_ray.datasets import read_examples
 from vqa_ray.devices import autocast, local_device, uses_bf16
 from vqa_ray.features.inputs import Indices
-from vqa_ray.features.table import FeatureTable
-from vqa_ray.recipes import load_job
-from vqa_ray.tasks.caption.settings import CaptionJob
+from vqa_ray.features.table import Features, resident
+from vqa_ray.tasks.caption.model import Captioner
 from vqa_ray.tasks.caption.task import CaptionTask
+from vqa_ray.tasks.task import Samples
 from vqa_ray.training import loop
 from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.state import State
-from vqa_ray.workspace import Workspace
 
-TOKENS, WIDTH, CLIPS, STEPS = 98, 768, 500, 5
-SETTINGS = ["model.width=768", "model.layers=2", "model.heads=4", "model.feed_forward=2048", "train.batch_size=64"]
+TOKENS, WIDTH, CLIPS, BATCH = 98, 768, 400, 64
+SETTINGS = "model.width=768", "model.feed_forward=2048", "model.max_tokens=49", f"train.batch_size={BATCH}"
+DEVICE = local_device(gpu=True)
+STEPS = 100 if DEVICE.type == "cuda" else 3
 
 
-def compare(job: CaptionJob, task: CaptionTask, examples: pa.Table, precision: Precision, rounds: int) -> None:
-    device, rng = local_device(gpu=True), np.random.default_rng(0)
-    clips = rng.standard_normal((len(examples), TOKENS, WIDTH), np.float32).astype(np.float16)
-    samples = task.samples(examples, {"media": FeatureTable.of(list(clips))})
-    shapes = {"media": (TOKENS, WIDTH)}
-    state = State(task.build_model(shapes).to(device), shapes, job.train.weight_decay)
-    padded = PaddedCaptioner(state.model, job.model).to(device)
-    optimizer = torch.optim.AdamW(padded.parameters(), 1e-4, fused=True)
-    captions = captions_of(task, examples)
-    batches = iter(plan_epoch(samples.media, job.train.batch_size, job.train.group_size, rng))
+class Setup(NamedTuple):
+    """The same in every process."""
 
-    def padded_loss(batch: Indices) -> torch.Tensor:
-        features = torch.from_numpy(clips[samples.media[batch] // TOKENS]).to(device)
-        return padded.loss(features, [captions[row] for row in batch])
+    task: CaptionTask
+    examples: pa.Table
+    features: Features
+    samples: Samples
+    model: Captioner
+    batches: list[Indices]
 
-    def ours(steps: list[Indices]) -> float:
-        for batch in steps:
-            loss = loop.backward(state.model, samples, batch, precision)
+
+def set_up(annotations: Path | None, precision: Precision, tokens: int) -> Setup:
+    job, examples = job_of("caption", *SETTINGS, f"precision={precision}"), captioned(annotations)
+    task, examples = CaptionTask.fit(job, examples, None), examples.slice(0, CLIPS)
+    (features,) = resident([{"media": random_features(CLIPS, tokens, WIDTH)}], DEVICE)
+    samples = task.samples(examples, features)
+    torch.manual_seed(0)
+    model = task.build_model({"media": (tokens, WIDTH)}).to(DEVICE)
+    batches = plan_epoch(samples.media, BATCH, job.train.group_size, np.random.default_rng(0))
+    return Setup(task, examples, features, samples, model, batches)
+
+
+def ours(precision: Precision, annotations: Path | None, tokens: int = TOKENS) -> Work:
+    task, _, _, samples, model, batches = set_up(annotations, precision, tokens)
+    state, gradients = State(model, {}, 0.01), loop.differentiator(task.job, model, samples)
+    with torch.no_grad():
+        first = float(samples.loss(state.average, batches[0]) / samples.terms[batches[0]].sum())
+
+    def work(left: cycle) -> float:
+        for batch in islice(left, STEPS):
+            loss = gradients(batch)
             loop.step(state, 1e-4, 0.01)
-        return loss.item()
+        loss.item()
+        return first
 
-    def theirs(steps: list[Indices]) -> float:
-        for batch in steps:
-            with autocast(device, precision):
-                loss = padded_loss(batch)
+    return partial(work, cycle(batches))
+
+
+def padded(precision: Precision, annotations: Path | None, tokens: int = TOKENS) -> Work:
+    task, examples, features, samples, model, batches = set_up(annotations, precision, tokens)
+    model, captions = PaddedCaptioner(model, task.job.model).to(DEVICE), captions_of(task, examples)
+    optimizer, clips = torch.optim.AdamW(model.parameters(), 1e-4, fused=True), features["media"].stacked()
+
+    def loss_of(batch: Indices) -> torch.Tensor:
+        return model.loss(clips[samples.media[batch] // tokens], [captions[row] for row in batch])
+
+    with torch.no_grad():
+        model.eval()
+        first = float(loss_of(batches[0]))
+        model.train()
+
+    def work(left: cycle) -> float:
+        for batch in islice(left, STEPS):
+            with autocast(DEVICE, precision):
+                loss = loss_of(batch)
             loss.backward()
-            torch.nn.utils.clip_grad_norm_(padded.parameters(), 1.0, foreach=True)
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
             optimizer.step()
             optimizer.zero_grad()
-        return loss.item()
+        loss.item()
+        return first
 
-    first = next(batches)
-    with torch.no_grad():
-        padded.eval()
-        packed = samples.loss(state.model.eval(), first) / samples.terms[first].sum()
-        torch.testing.assert_close(packed, padded_loss(first), rtol=1e-3, atol=0)
-    state.model.train(), padded.train(), ours([first]), theirs([first])
-
-    rates: dict[object, list[float]] = {ours: [], theirs: []}
-    for _ in range(rounds):
-        steps = [next(batches) for _ in range(STEPS)]
-        for train in ours, theirs:
-            rates[train].append(sum(map(len, steps)) / seconds(lambda train=train, steps=steps: train(steps)))
-    name = f"caption training, {device.type}, {'bf16' if uses_bf16(device, precision) else 'float32'}"
-    report(name, "captions/s", "padded", rates[ours], rates[theirs])
+    return partial(work, cycle(batches))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("annotations", type=Path, help="captions in MSR-VTT's layout")
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
-    parser.add_argument("--rounds", type=int, default=5)
-    arguments = parser.parse_args()
-    data = ["data.format=msrvtt", f"data.annotations={arguments.annotations}", "data.media=."]
-    job = load_job("caption", [*data, *SETTINGS, *arguments.overrides])
-    examples = read_examples(job.data)
-    task = CaptionTask.fit(job, examples, Workspace.at("workspace"))
-    print(f"{task.tokenizer.get_vocab_size()} words, {job.train.group_size} captions of a clip together")
-    compare(job, task, examples.slice(0, CLIPS), "float32", arguments.rounds)
-    if uses_bf16(local_device(gpu=True), "auto"):
-        compare(job, task, examples.slice(0, CLIPS), "auto", arguments.rounds)
-
-
-if __name__ == "__main__":
-    main()
+def measure(options: Namespace) -> None:
+    for precision in ["auto"] * uses_bf16(DEVICE, "auto") + ["float32"]:
+        sides = {side.__name__: partial(side, precision, options.annotations) for side in (ours, padded)}
+        own, peer = race(sides, STEPS * BATCH, 3 * options.rounds).values()
+        check(np.isclose(own.output, peer.output, rtol=1e-3), f"a loss of {own.output} against {peer.output}")
+        name = f"caption training, {DEVICE.type}, {'bf16' if precision == 'auto' else precision}"
+        report(name, "captions/s", own, "padded", peer)

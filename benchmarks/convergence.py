@@ -72,7 +72,7 @@ def main() -> None:
         clips = features["media"].take(pc.list_parent_indices(examples["references"].combine_chunks()).to_numpy())
 
         def loss(model: PaddedCaptioner, rows: Indices) -> torch.Tensor:
-            media = clips.take(rows).packed().unflatten(0, (len(rows), -1)).to(device)
+            media = clips.take(rows).stacked().to(device)
             return model.loss(media, [captions[row] for row in rows]) * packed.terms[rows].sum()
 
         return packed, Samples(packed.media, packed.terms, loss), clips.shape

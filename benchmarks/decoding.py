@@ -1,44 +1,72 @@
-"""Evenly spaced frames of each clip at native size, on one thread: our decoder beside decord."""
+"""From a file to 16 frames of 224 pixels, on one core: our decoder beside the faster of decord and torchcodec."""
 
-import argparse
+from argparse import Namespace
+from functools import partial
 from pathlib import Path
+from statistics import geometric_mean, median
 
-import decord
 import numpy as np
 
-from benchmarks.timing import compare
-from vqa_ray.media import video
+from benchmarks import footage
+from benchmarks.timing import Side, Work, check, race, record, report
+from vqa_ray import media
+from vqa_ray.config import ImageFeatures
 from vqa_ray.media.files import media_files, read_media
-from vqa_ray.media.framing import Frames, Framing
+from vqa_ray.media.framing import Frames
 from vqa_ray.media.selection import uniform_indices
 
-
-def ours(clips: list[Path], count: int) -> list[Frames]:
-    return [video.decode(read_media(clip), count, Framing()) for clip in clips]
-
-
-def theirs(clips: list[Path], count: int) -> list[Frames]:
-    readers = (decord.VideoReader(str(clip), num_threads=1) for clip in clips)
-    return [reader.get_batch(uniform_indices(len(reader), count)).asnumpy() for reader in readers]
+FRAMES, SIZE = 16, 224
+LEVELS = 3
+"""By which a frame can differ on average, as each library has its own scaler."""
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("clips", type=Path, help="a folder of videos")
-    parser.add_argument("--frames", type=int, default=16)
-    parser.add_argument("--rounds", type=int, default=9)
-    arguments = parser.parse_args()
-    clips, count = media_files(arguments.clips), arguments.frames
-
-    pairs = zip(ours(clips, count), theirs(clips, count), strict=True)
-    worst = max(np.abs(a.astype(int) - b).mean((1, 2, 3)).max() for a, b in pairs)
-    if worst > 1:
-        raise SystemExit(f"the decoders disagree: a frame differs by {worst:.1f} levels on average")
-    print(f"{len(clips)} clips; the least alike pair of frames differs by {worst:.3f} levels on average")
-
-    peers = {"decord": lambda: theirs(clips, count)}
-    compare("decoding", "clips/s", len(clips), lambda: ours(clips, count), peers, arguments.rounds)
+def ours(path: Path, selection: str = "uniform") -> Frames:
+    picture = ImageFeatures(frames=FRAMES, size=SIZE, interpolation="bilinear", selection=selection)
+    return media.decode(read_media(path), picture)
 
 
-if __name__ == "__main__":
-    main()
+def by_decord(path: Path) -> Frames:
+    import decord
+
+    reader = decord.VideoReader(str(path), width=SIZE, height=SIZE, num_threads=1)
+    return reader.get_batch(uniform_indices(len(reader), FRAMES)).asnumpy()
+
+
+def by_torchcodec(path: Path) -> Frames:
+    """Resized afterwards, which is faster than by its own transform."""
+    from torchcodec.decoders import VideoDecoder
+    from torchvision.transforms.v2.functional import resize
+
+    decoder = VideoDecoder(path, num_ffmpeg_threads=1)
+    frames = decoder.get_frames_at(uniform_indices(len(decoder), FRAMES)).data
+    return resize(frames, [SIZE, SIZE]).permute(0, 2, 3, 1).numpy()
+
+
+DECODERS = {"ours": ours, "keyframes": partial(ours, selection="keyframes")}
+PEERS = {"decord": by_decord, "torchcodec": by_torchcodec}
+
+
+def decoding(name: str, paths: list[Path]) -> Work:
+    return lambda: [(DECODERS | PEERS)[name](path) for path in paths]
+
+
+def ratios(case: str, paths: list[Path], rounds: int) -> tuple[float, float]:
+    sides: dict[str, Side] = {name: partial(decoding, name, paths) for name in DECODERS | PEERS}
+    laps = race(sides, len(paths), rounds, cores=1)
+    for peer in PEERS:
+        worst = abs(np.int16(laps["ours"].output) - laps[peer].output).mean((2, 3, 4)).max()
+        check(worst < LEVELS, f"{case}: one of {peer}'s frames by {worst:.1f} levels")
+    peer = max(PEERS, key=lambda name: median(laps[name].rates))
+    return (
+        report(f"decoding, {case}", "clips/s", laps["ours"], peer, laps[peer]),
+        report(f"keyframes, {case}", "clips/s", laps["keyframes"], peer, laps[peer]),
+    )
+
+
+def measure(options: Namespace) -> None:
+    ratios("as given", media_files(options.clips), 3 * options.rounds)
+    cases = footage.clips(options.clips, options.folder)
+    found = [ratios(case, [path], options.rounds * (3 if "240p" in case else 1)) for case, path in cases.items()]
+    for name, each in zip(("decoding", "keyframes"), zip(*found, strict=True), strict=True):
+        text = "geometric mean {ratio:.2f} ({lowest:.2f} to {highest:.2f})"
+        record(f"{name}, all cases", text, ratio=geometric_mean(each), lowest=min(each), highest=max(each))

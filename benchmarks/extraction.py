@@ -1,80 +1,87 @@
-"""Extraction through Ray, once warm, beside the bare encoder on all cores.
+"""The `caption` job's extraction, once warm, beside its bare encoder on all cores.
 
 Ours reads, hashes, decodes, encodes and stores. The bare encoder gets frames that are already in memory, and
 takes the faster of one process on all cores and one process on each core.
 """
 
-import argparse
-import multiprocessing
-import os
+from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from functools import cache, partial
+from itertools import repeat
+from multiprocessing import get_context
+from multiprocessing.util import Finalize
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
 
-from benchmarks.timing import report, seconds
+from benchmarks import footage
+from benchmarks.jobs import cosine, job_of
+from benchmarks.timing import CORES, Work, check, race, report
+from vqa_ray.config import Job
+from vqa_ray.devices import keep_freed_memory
 from vqa_ray.encoders import Encoder
+from vqa_ray.encoders.weights import pin
 from vqa_ray.features.keys import content_key
+from vqa_ray.features.local import encode_here
 from vqa_ray.features.store import FeatureStore
-from vqa_ray.features.stream import Stream, pin_streams
-from vqa_ray.media.files import media_files, read_media
+from vqa_ray.features.stream import Stream
+from vqa_ray.media.files import read_media
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.encode import encode
-from vqa_ray.recipes import load_job
-from vqa_ray.workspace import Workspace
+
+FRAMES_PER_CORE = 96
 
 
 @cache
-def prepared(stream: Stream, path: Path) -> tuple[Encoder, bytes]:
-    return stream.encoder(False, "auto"), stream.decode(read_media(path))
+def loaded(stream: Stream) -> Encoder:
+    keep_freed_memory()
+    return stream.encoder(False, "auto")
 
 
-def bare(stream: Stream, path: Path, times: int, threads: int) -> np.ndarray:
-    torch.set_num_threads(threads)
-    encoder, frames = prepared(stream, path)
-    for start in range(0, times, 16):
-        features = encoder([frames] * min(16, times - start))
-    return features[0]
+def ours(on_ray: bool, job: Job, stream: Stream, paths: list[Path]) -> Work:
+    sources, cluster = {content_key(read_media(path)): str(path) for path in paths}, Cluster("cpu")
+    Finalize(None, cluster.__exit__, exitpriority=100)
 
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("media", type=Path, help="a folder of videos or images")
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="of the caption job")
-    parser.add_argument("--files", type=int, default=200)
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    job = load_job("caption", ["data.format=msrvtt", "data.annotations=.", "data.media=.", *arguments.overrides])
-    stream, cores = pin_streams(job, Workspace.at("workspace"))["media"], os.cpu_count() or 1
-    paths = media_files(arguments.media)[: arguments.files]
-    sources = {content_key(read_media(path)): str(path) for path in paths}
-    each = -(-len(sources) // cores)
-
-    def through_ray() -> float:
+    def work() -> np.ndarray:
         with TemporaryDirectory() as folder:
             store = FeatureStore(Path(folder), stream)
-            rate = len(sources) / seconds(lambda: list(encode(sources, store, cluster.hardware, job)))
-            stored = dict(store.read(sources))[content_key(read_media(paths[0]))]
-            np.testing.assert_allclose(stored, bare(stream, paths[0], 1, cores), rtol=0.05, atol=0.2)
-            return rate
+            if on_ray:
+                list(encode(sources, store, cluster.hardware, job))
+            else:
+                loaded(stream)
+                list(encode_here(sources, store, False, job, CORES))
+            return next(store.read([*sources][:1]))[1]
 
-    def on_each_core() -> float:
-        return each * cores / seconds(lambda: [*pool.map(bare, *([v] * cores for v in (stream, paths[0], each, 1)))])
-
-    def on_all_cores() -> float:
-        return len(sources) / seconds(lambda: bare(stream, paths[0], len(sources), cores))
-
-    with Cluster("cpu") as cluster, ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
-        through_ray(), on_each_core()
-        rounds = [(through_ray(), on_each_core(), on_all_cores()) for _ in range(arguments.rounds)]
-    ours, *peers = map(list, zip(*rounds, strict=True))
-    print(f"{len(sources)} files; bare encoder: {np.median(peers[0]):.2f} files/s in {cores} processes, ", end="")
-    print(f"{np.median(peers[1]):.2f} on {cores} threads")
-    report("extraction", "files/s", "bare encoder", ours, list(map(max, *peers)))
+    return work
 
 
-if __name__ == "__main__":
-    main()
+def encoded(stream: Stream, inputs: list[bytes], threads: int) -> np.ndarray:
+    torch.set_num_threads(threads)
+    return loaded(stream)(inputs)[0]
+
+
+def bare(processes: int, job: Job, stream: Stream, paths: list[Path]) -> Work:
+    inputs = [stream.decode(read_media(path)) for path in paths]
+    if processes == 1:
+        return partial(encoded, stream, inputs, CORES)
+    pool, shares = ProcessPoolExecutor(processes, get_context("spawn")), [inputs[n::CORES] for n in range(CORES)]
+    Finalize(None, pool.shutdown, exitpriority=100)
+    return lambda: [*pool.map(encoded, repeat(stream), shares, repeat(1))].pop(0)
+
+
+def measure(options: Namespace) -> None:
+    extractors = {"threads": partial(bare, 1), "processes": partial(bare, CORES)}
+    extractors |= {"in process": partial(ours, False), "on Ray Data": partial(ours, True)}
+    for kind, originals, frames in ("clips", options.clips, 8), ("images", options.photos, 1):
+        job = job_of("caption", f"features.frames={frames}")
+        with TemporaryDirectory() as folder:
+            paths = footage.distinct_copies(originals, Path(folder), CORES * FRAMES_PER_CORE // frames)
+            given = job, Stream(job.features, pin(job.features.encoder)), paths
+            laps = race({name: partial(side, *given) for name, side in extractors.items()}, len(paths), options.rounds)
+        peer = max(laps.pop("threads"), laps.pop("processes"), key=lambda side: median(side.rates))
+        for name, own in laps.items():
+            check((alike := cosine(own.output, peer.output)) > 0.999, f"a cosine of {alike:.4f}")
+            report(f"warm extraction, {kind}, {name}", "files/s", own, "the bare encoder", peer)

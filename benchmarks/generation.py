@@ -1,10 +1,12 @@
 """Generation at width 768, 2 layers, 98 tokens a clip and 10,000 words, in float32.
 
-The peers have our weights: transformers' cached `generate` on an mBART decoder, and the loop of the VideoMAE
-system, which takes 49 steps with no cache. The model is briefly trained on real captions, so that it ends them.
+The peer is transformers' cached `generate` on an mBART decoder with our weights. The model is briefly trained,
+so that it ends its captions.
 """
 
-import argparse
+from argparse import Namespace
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +14,10 @@ import torch
 import transformers
 from torch import Tensor
 
+from benchmarks.jobs import captioned, job_of, random_features
 from benchmarks.padded import PaddedCaptioner
-from benchmarks.timing import compare
-from vqa_ray.datasets import read_examples
+from benchmarks.timing import Lap, Work, check, race, report, seconds
 from vqa_ray.devices import local_device
-from vqa_ray.features.table import FeatureTable
-from vqa_ray.recipes import load_job
 from vqa_ray.tasks.caption.decoding import decode
 from vqa_ray.tasks.caption.model import Captioner
 from vqa_ray.tasks.caption.settings import CaptionSettings, Decode
@@ -26,9 +26,10 @@ from vqa_ray.tasks.caption.vocabulary import END, START, UNKNOWN, Caption
 from vqa_ray.training import loop
 from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.state import State
-from vqa_ray.workspace import Workspace
 
 TOKENS, WIDTH, CLIPS, STEPS, BEAMS = 98, 768, 64, 120, 5
+MOST_BATCHES = 8
+DEVICE = local_device(gpu=True)
 
 
 class TransformersCaptioner:
@@ -59,12 +60,14 @@ class TransformersCaptioner:
         for theirs, ours in zip(decoder.layers, model.layers, strict=True):
             own, cross = theirs.self_attn, theirs.encoder_attn
             splits = {ours.self_qkv: (own.q_proj, own.k_proj, own.v_proj), ours.cross_kv: (cross.k_proj, cross.v_proj)}
+            layers = ours.self_out, ours.cross_query, ours.cross_out, *ours.feed_forward[::2]
+            twins = own.out_proj, cross.q_proj, cross.out_proj, theirs.fc1, theirs.fc2
+            splits |= {layer: [twin] for layer, twin in zip(layers, twins, strict=True)}
             for whole, parts in splits.items():
                 for index, part in enumerate(parts):
                     part.load_state_dict({name: w.chunk(len(parts))[index] for name, w in whole.state_dict().items()})
-            own.out_proj, cross.q_proj, cross.out_proj = ours.self_out, ours.cross_query, ours.cross_out
             theirs.self_attn_layer_norm, theirs.encoder_attn_layer_norm = ours.self_norm, ours.cross_norm
-            theirs.final_layer_norm, (theirs.fc1, _, theirs.fc2) = ours.feed_norm, ours.feed_forward
+            theirs.final_layer_norm = ours.feed_norm
         self.model.to(model.words.device)
 
     def __call__(self, features: Tensor, beams: int = 1, **options: object) -> list[Caption]:
@@ -82,6 +85,7 @@ class TransformersCaptioner:
 
 
 def original(model: PaddedCaptioner, features: Tensor, steps: int) -> list[Caption]:
+    """The VideoMAE system's loop, with no cache and no early end."""
     written = torch.full((len(features), 1), START, device=features.device)
     for _ in range(steps):
         logits = model(features, written)[:, -1]
@@ -94,54 +98,41 @@ def ended(written: Tensor) -> list[Caption]:
     return [tuple(row[1 : [*row, END].index(END)]) for row in written.tolist()]
 
 
-def briefly_trained(annotations: Path) -> tuple[CaptionTask, Captioner, Tensor]:
-    job = load_job("caption-videomae", ["data.format=msrvtt", f"data.annotations={annotations}", "data.media=."])
-    examples, rng = read_examples(job.data), np.random.default_rng(0)
-    task, shapes = CaptionTask.fit(job, examples, Workspace.at("workspace")), {"media": (TOKENS, WIDTH)}
-    clips = (rng.standard_normal((CLIPS, 1, WIDTH)) + rng.standard_normal((CLIPS, TOKENS, WIDTH))).astype(np.float16)
-    samples = task.samples(examples.slice(0, CLIPS), {"media": FeatureTable.of(list(clips))})
+def briefly_trained(annotations: Path | None) -> tuple[CaptionTask, Captioner, Tensor]:
+    job, examples, rng = job_of("caption-videomae"), captioned(annotations), np.random.default_rng(0)
+    task, features = CaptionTask.fit(job, examples, None), random_features(CLIPS, TOKENS, WIDTH)
+    samples = task.samples(examples.slice(0, CLIPS), {"media": features})
     torch.manual_seed(0)
-    state = State(task.build_model(shapes).to(local_device(gpu=True)), shapes, 0)
+    state = State(task.build_model({"media": features.shape}).to(DEVICE), {}, 0)
     batches = [batch for _ in range(STEPS) for batch in plan_epoch(samples.media, 64, 4, rng)][:STEPS]
     for done, batch in enumerate(batches):
         loop.backward(state.model, samples, batch, "auto")
         loop.step(state, 5e-4 * min(1, (done + 1) / 10), 1)
-    return task, state.model.eval(), torch.from_numpy(clips).to(state.model.words.device)
+    return task, state.model.eval().cpu(), features.stacked()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("annotations", type=Path, help="captions in MSR-VTT's layout")
-    parser.add_argument("--rounds", type=int, default=5)
-    arguments = parser.parse_args()
-    task, model, clips = briefly_trained(arguments.annotations)
+def generating(is_ours: bool, trained: tuple[CaptionTask, Captioner, Tensor], count: int, beams: int) -> Work:
+    """The peer spends nothing on stopping loops. Ours does, except for the captions that are compared."""
     torch.set_grad_enabled(False)
-    padded = PaddedCaptioner(model, task.job.model).to(clips.device).eval()
-    peer = TransformersCaptioner(model, task.job.model)
+    task, model, batches = trained[0], trained[1].to(DEVICE), trained[2].to(DEVICE).split(count)[:MOST_BATCHES]
+    if not is_ours:
+        peer = TransformersCaptioner(model, task.job.model)
+        return lambda: [caption for batch in batches for caption in peer(batch, beams)]
 
-    def ours(features: Tensor, beams: int, allow_loops: bool = False) -> list[Caption]:
+    def ours(allow_loops: bool) -> list[Caption]:
         settings = Decode(method="beam" if beams > 1 else "greedy", beams=beams, allow_loops=allow_loops)
-        return [best for (best,) in decode(model, features, settings, task.rarity)]
+        with torch.inference_mode():
+            return [best for batch in batches for (best,) in decode(model, batch, settings, task.rarity)]
 
-    # The peers spend nothing on stopping loops. Ours does when it is timed.
-    greedy = ours(clips, 1, allow_loops=True)
-    if not (greedy == peer(clips) == original(padded, clips, model.max_tokens)):
-        raise SystemExit("the greedy captions differ")
-    if ours(clips, BEAMS, allow_loops=True) != peer(clips, BEAMS):
-        raise SystemExit("the beams' captions differ")
-    print(
-        f"{clips.device.type}: {np.mean(list(map(len, greedy))):.1f} words a caption, at most {max(map(len, greedy))}"
-    )
-
-    for features in clips, clips[:1]:
-        for beams in 1, BEAMS:
-            peers = {"transformers": lambda features=features, beams=beams: peer(features, beams)}
-            if beams == 1:
-                peers["the original's loop"] = lambda features=features: original(padded, features, model.max_tokens)
-            name = f"{f'{beams} beams' if beams > 1 else 'greedy'}, batches of {len(features)}"
-            work = lambda features=features, beams=beams: ours(features, beams)  # noqa: E731
-            compare(name, "clips/s", len(features), work, peers, arguments.rounds)
+    compared = ours(allow_loops=True)
+    return lambda: Lap(compared, seconds(partial(ours, allow_loops=False)))
 
 
-if __name__ == "__main__":
-    main()
+def measure(options: Namespace) -> None:
+    trained = briefly_trained(options.annotations)
+    for count, beams in product((CLIPS, 1), (1, BEAMS)):
+        sides = {side: partial(generating, side == "ours", trained, count, beams) for side in ("ours", "theirs")}
+        own, peer = race(sides, min(CLIPS, count * MOST_BATCHES), options.rounds).values()
+        name = f"{f'{beams} beams' if beams > 1 else 'greedy'}, batches of {count}, {DEVICE.type}"
+        check(own.output == peer.output, f"the captions of {name}")
+        report(name, "clips/s", own, "transformers' generate", peer)

@@ -23,7 +23,7 @@ from vqa_ray.features.table import FeatureTable
 from vqa_ray.recipes import load_job
 from vqa_ray.tasks.vqa.lstm.model import CnnLstm
 from vqa_ray.tasks.vqa.lstm.task import LstmTask
-from vqa_ray.training.loop import train_epoch
+from vqa_ray.training.loop import differentiator, train_epoch
 from vqa_ray.training.schedule import Schedule
 from vqa_ray.training.state import State
 from vqa_ray.workspace import Workspace
@@ -89,7 +89,9 @@ def measure(name: str, arguments: argparse.Namespace) -> None:
     loader = DataLoader(Questions(task, examples, images), job.train.batch_size, shuffle=True, drop_last=True)
     padded = PaddedCnnLstm(deepcopy(state.model))
     optimizer = torch.optim.Adam(padded.parameters(), job.train.learning_rate)
-    ours = partial(train_epoch, schedule, state, state.model, samples, lambda epochs: None)
+    ours = partial(
+        train_epoch, schedule, state, differentiator(job, state.model, samples), samples, lambda epochs: None
+    )
     peers = {
         label: partial(padded_epoch, padded, optimizer, loader, precision)
         for label, precision in (("padded in float32", "float32"), ("padded in our precision", "auto"))

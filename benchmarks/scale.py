@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
-import transformers
 from PIL import Image
 
+from benchmarks.jobs import light_encoder
 from vqa_ray.storage import place
 from vqa_ray.storage.copies import copy_folder
 
@@ -41,16 +41,12 @@ def tiny_data(folder: Path, count: int) -> None:
 
 
 def trivial_job(data: object, encoder: Path) -> list[str]:
-    if not encoder.exists():
-        sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 32}
-        transformers.ViTModel(transformers.ViTConfig(image_size=16, patch_size=8, **sizes)).save_pretrained(encoder)
-        transformers.ViTImageProcessor().save_pretrained(encoder)
     places = f"data.annotations={data}/captions.json", f"data.media={data}/images"
     return [
         "caption",
         "data.format=coco",
         *places,
-        f"features.encoder={encoder}",
+        f"features.encoder={light_encoder(encoder, 16, 8)}",
         "features.frames=1",
         "features.size=16",
     ]

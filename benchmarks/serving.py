@@ -18,7 +18,7 @@ import requests
 
 import vqa_ray
 from benchmarks.servers import Server, Upload, drive, started
-from benchmarks.timing import report
+from benchmarks.timing import Laps, report
 from vqa_ray.media.files import media_files
 from vqa_ray.workspace import Workspace
 
@@ -41,7 +41,7 @@ def throughput(name: str, servers: dict[str, Server], rounds: list[list[list[Upl
         total += len(outputs[0])
     own = rates.pop("ours")
     for peer, theirs in rates.items():
-        report(name, "requests/s", peer, own[1:], theirs[1:])
+        report(name, "requests/s", Laps(own[1:]), peer, Laps(theirs[1:]))
     print(f"{name}: {same} of {total} answers are the same from all", flush=True)
 
 

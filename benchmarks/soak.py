@@ -6,17 +6,16 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from io import BytesIO
 from itertools import cycle
 from pathlib import Path
 from statistics import median
 
 import aiohttp
-import psutil
 from PIL import Image
 
 from benchmarks.servers import Server, Upload, post, started
+from benchmarks.timing import megabytes
 from vqa_ray.media.files import media_files
 from vqa_ray.tracking.registry import Registry
 from vqa_ray.workspace import Workspace
@@ -81,18 +80,9 @@ async def _soak(
             await asyncio.gather(asyncio.sleep(seconds), asyncio.to_thread(work))
 
     async with aiohttp.ClientSession(server.url) as session:
-        chores = every(SWAP_SECONDS, swap), every(SAMPLE_SECONDS, lambda: memory.append(_megabytes(server)))
+        chores = every(SWAP_SECONDS, swap), every(SAMPLE_SECONDS, lambda: memory.append(megabytes(server.processes)))
         await asyncio.gather(*chores, *(client(session) for _ in range(CLIENTS)))
     return statuses, memory
-
-
-def _megabytes(server: Server) -> float:
-    """Shared pages count once."""
-    total = 0
-    for process in server.processes:
-        with suppress(psutil.NoSuchProcess):
-            total += process.memory_full_info().pss
-    return total / 1e6
 
 
 def fifths(memory: list[float]) -> list[float]:

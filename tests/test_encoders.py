@@ -185,10 +185,10 @@ def test_running_out_of_memory_lowers_the_batch_for_good(toys):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_on_cuda_a_batch_shrinks_until_it_fits():
-    batches, room = Batches(64), torch.cuda.mem_get_info()[0]
+    batches, room = Batches(torch.device("cuda"), 64), torch.cuda.mem_get_info()[0]
 
     def wasteful(rows):
         return rows + torch.zeros(len(rows) * room // 20, dtype=torch.uint8, device="cuda")[0]
 
-    assert batches.map(wasteful, torch.arange(64, device="cuda"), 1).tolist() == list(range(64))
+    assert batches.map(wasteful, list(np.arange(64)[:, None]), 1).ravel().tolist() == list(range(64))
     assert batches.budget < 20

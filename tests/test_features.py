@@ -109,10 +109,10 @@ def test_a_bad_file_costs_that_file_only(toys, store, tmp_path):
     (bad := tmp_path / "bad.mp4").write_bytes(b"junk")
     keys = [content_key(b"junk"), content_key(good.read_bytes()), "stale", "gone"]
     (shard,) = shards_of(dict(zip(keys, map(str, (bad, good, good, tmp_path / "gone.mp4")), strict=True)), 4)
-    outcome = encode_shard(decode_shard(shard, store.stream, 60), store.stream.encoder(False, "float32"), store)
+    outcome, features = encode_shard(decode_shard(shard, store.stream, 60), store.stream.encoder(False, "float32"))
     junk, fine, stale, gone = outcome["error"].to_pylist()
     assert ("known format" in junk, fine, "changed" in stale, "No such file" in gone) == (True, None, True, True)
-    assert store.locate().keys() == {keys[1]}
+    assert features.keys() == {keys[1]}
 
 
 def test_losses_are_counted_and_limited(toys, workspace, tmp_path):

@@ -15,8 +15,6 @@ from vqa_ray.tasks.caption.vocabulary import END, START, encode, fit_tokenizer, 
 from vqa_ray.tasks.layers import Dropout
 from vqa_ray.tasks.packing import Packing
 
-CPU = torch.device("cpu")
-
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("seed", "kind"), list(enumerate([*KINDS, *KINDS])))
@@ -41,8 +39,8 @@ def test_the_packed_step_equals_the_padded_one_in_loss_and_gradients(toys, seed,
 
 def test_attention_rows_are_nearly_full():
     lengths = 3 + np.random.default_rng(0).geometric(0.15, 128).clip(max=28)
-    rows = Packing.of(lengths, np.arange(128), CPU, causal=True).by_fit
-    assert len(rows.slots.unique()) == lengths.sum() > 0.85 * rows.count * rows.length
+    rows = Packing.of(lengths, np.arange(128)).by_fit
+    assert len(rows.slots.unique()) == lengths.sum() > 0.85 * rows.height * rows.length
 
 
 @pytest.mark.parametrize("share", [0.1, 0.5])

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import threading
 import time
 from uuid import uuid4
 
@@ -97,7 +98,7 @@ def test_compacting_clears_only_what_a_killed_writer_left_long_ago(toys, workspa
 
 def test_a_file_that_hangs_or_crashes_the_decoder_is_set_aside(toys, workspace, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", FAULTY["PYTHONPATH"])
-    shards._decoder.cache_clear()
+    monkeypatch.setattr(shards, "_THREAD", threading.local())
     contents = toys.clip(0), b"hang", toys.clip(1), b"crash", toys.clip(2)
     sources = {content_key(content): str(tmp_path / f"{number}.mp4") for number, content in enumerate(contents)}
     for number, content in enumerate(contents):
@@ -117,7 +118,6 @@ def test_a_file_that_hangs_or_crashes_the_decoder_is_set_aside(toys, workspace, 
     assert encode(3) == (0, ["cannot be read: No such file or directory", reasons[1]])
     (tmp_path / "1.mp4").write_bytes(b"other")
     assert encode(3)[1][0] == "the file changed while the job ran"  # What was not the bytes' fault is not on record.
-    shards._decoder.cache_clear()
 
 
 def test_a_workspace_in_a_bucket_needs_an_mlflow_server(toys, bucket):

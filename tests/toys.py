@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
-from unittest.mock import patch
 from uuid import uuid4
 
 import torch
@@ -19,7 +18,6 @@ from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.store import stores_of
 from vqa_ray.features.stream import pin_streams
 from vqa_ray.features.table import map_features
-from vqa_ray.pipeline.encode import encode_here
 from vqa_ray.pipeline.extract import extract
 from vqa_ray.pipeline.fit import fit_task
 from vqa_ray.recipes import load_job
@@ -108,10 +106,7 @@ class Toys:
 @contextmanager
 def without_ray():
     """A cluster with which `extract` encodes in this process."""
-    with patch(
-        "vqa_ray.pipeline.extract.encode", lambda sources, store, _, job: encode_here(sources, store, False, job)
-    ):
-        yield SimpleNamespace(hardware=None, spread=None, check_workers=lambda _: None, check_reaches=lambda _: None)
+    yield SimpleNamespace(device="cpu", is_this_machine=True, own_cpus=2, spread=None, check_workers=lambda _: None)
 
 
 def prepare(job, workspace):

@@ -3,6 +3,8 @@
 Commands import what they call, so that `--help` and a wrong key answer before torch and Ray load.
 """
 
+import atexit
+import gc
 import json
 import os
 import re
@@ -145,7 +147,7 @@ def extract(
     """Encode a job's media into the feature store."""
     with reporting(as_json, display.features) as report:
         loaded = load_job(job, overrides or [])
-        from vqa_ray.pipeline.run import extract_job
+        from vqa_ray.pipeline.prepare import extract_job
 
         report(extract_job(loaded, Workspace.at(workspace)))
 
@@ -227,6 +229,7 @@ def predict(
             from vqa_ray.pipeline.predict_split import predict_split
 
             return report(predict_split(model, split, where, file, arguments))
+        _look_ahead(model, where)
         from vqa_ray.pipeline.predict import predict_files
         from vqa_ray.training.predictor import Query
 
@@ -249,9 +252,10 @@ def search(
     with reporting(as_json, display.found) as report:
         if stray := next((given for given in overrides or [] if "=" not in given), None):
             raise UserError(f"{stray} is not an override; put a query of several words in quotes")
+        _look_ahead(model, where := Workspace.at(workspace))
         from vqa_ray.pipeline.search import search as search_files
 
-        report(search_files(model, text, Workspace.at(workspace), top, _places(within), overrides or []))
+        report(search_files(model, text, where, top, _places(within), overrides or []))
 
 
 @app.command()
@@ -419,6 +423,15 @@ def serve(
         serve_until_stopped(settings, host, port, report)
 
 
+def _look_ahead(model: str, workspace: Workspace) -> None:
+    from vqa_ray.tracking.lookup import look_ahead
+
+    look_ahead(model, workspace)
+
+
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Importing torch, transformers and MLflow makes a million objects for the collector to search again and again.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     app(prog_name="vqa-ray")

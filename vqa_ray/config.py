@@ -32,7 +32,7 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Size = Annotated[int, Field(ge=16, le=2048)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
-OPERATIONAL = "device", "media_seconds", "train.checkpoint_seconds", "train.max_failures"
+OPERATIONAL = "device", "media_seconds", "train.checkpoint_seconds", "train.cuda_graphs", "train.max_failures"
 """The keys that change no result."""
 
 MASK = "XXXunknownXXX"
@@ -107,6 +107,7 @@ class ImageFeatures(Section):
     regions: bool = False
     period: PositiveInt = 1
     decoder: Literal["pyav", "decord"] = "pyav"
+    precision: Literal["float", "int8"] = "float"
 
 
 class TextFeatures(Section):
@@ -192,6 +193,7 @@ class Train(Fit):
     monitor: Literal["score", "loss"] = "score"
     patience: PositiveInt = 5
     checkpoint_seconds: PositiveFloat = 300
+    cuda_graphs: bool = True
 
 
 class Job(Section):

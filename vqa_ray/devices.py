@@ -5,12 +5,16 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
+from typing import TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_map_only
 
 from vqa_ray.config import Precision
+
+T = TypeVar("T")
 
 # Not cuDNN's, which compiles for a tenth of a second at each new shape: texts give one in almost every batch.
 ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -47,6 +51,15 @@ def device_of(model: nn.Module) -> torch.device:
     return next(chain(model.parameters(), model.buffers())).device
 
 
+def sent(tensors: T, device: torch.device) -> T:
+    """Nested `tensors` on `device`. From pinned memory, so that the host need not wait for what the GPU has queued."""
+
+    def send(tensor: Tensor) -> Tensor:
+        return tensor.pin_memory().to(device, non_blocking=True) if tensor.is_cpu else tensor
+
+    return tree_map_only(Tensor, send, tensors) if device.type == "cuda" else tensors
+
+
 def uses_bf16(device: torch.device, precision: Precision) -> bool:
     """Only where the hardware has it: where it is emulated, float32 is faster."""
     if precision == "float32":
@@ -56,16 +69,18 @@ def uses_bf16(device: torch.device, precision: Precision) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def float_type(device: torch.device, precision: Precision) -> torch.dtype:
+    return torch.bfloat16 if uses_bf16(device, precision) else torch.float32
+
+
+def has_onednn(device: torch.device) -> bool:
+    return (
+        device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx2")) and torch.backends.mkldnn.is_available()
+    )
+
+
 @contextmanager
-def autocast(device: torch.device, precision: Precision) -> Iterator[None]:
-    with torch.autocast(device.type, torch.bfloat16, uses_bf16(device, precision)), sdpa_kernel(ATTENTION_KERNELS):
+def autocast(device: torch.device, precision: Precision, few_shapes: bool = False) -> Iterator[None]:
+    kernels = [*ATTENTION_KERNELS, SDPBackend.CUDNN_ATTENTION] if few_shapes else ATTENTION_KERNELS
+    with torch.autocast(device.type, torch.bfloat16, uses_bf16(device, precision)), sdpa_kernel(kernels):
         yield
-
-
-def freeze(model: nn.Module, device: torch.device, precision: Precision) -> None:
-    """Readies `model` for inference under `autocast`, which would otherwise cast its matrices in every call."""
-    model.eval().to(device)
-    if uses_bf16(device, precision):
-        for module in model.modules():
-            if type(module) in (nn.Linear, nn.Conv2d):
-                module.bfloat16()

@@ -10,8 +10,9 @@ import transformers
 from torch import Tensor
 
 from vqa_ray.config import CaptionFeatures, Precision, SentenceFeatures
-from vqa_ray.devices import autocast, freeze, local_device
+from vqa_ray.devices import autocast, local_device
 from vqa_ray.encoders import Tokens, load_encoder
+from vqa_ray.encoders.linear import freeze
 from vqa_ray.encoders.pixels import frames_of, normalise
 from vqa_ray.encoders.pretrained import from_pretrained, load_model, pixel_statistics
 from vqa_ray.encoders.weights import Weights

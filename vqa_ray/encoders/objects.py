@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 import transformers
 from torch import Tensor
 
 from vqa_ray.config import ObjectFeatures, Precision
-from vqa_ray.devices import autocast, freeze, local_device
+from vqa_ray.devices import autocast, local_device
 from vqa_ray.encoders import Tokens
 from vqa_ray.encoders.batches import Batches
+from vqa_ray.encoders.linear import freeze
 from vqa_ray.encoders.pixels import FRAME_BATCH_PIXELS, frames_of, normalise
 from vqa_ray.encoders.pretrained import from_pretrained, load_model, pixel_statistics
 from vqa_ray.encoders.weights import Weights
@@ -23,7 +23,7 @@ class ObjectEncoder:
         self.settings = settings
         self.precision = precision
         self.device = local_device(gpu)
-        self.batches = Batches(FRAME_BATCH_PIXELS[self.device.type])
+        self.batches = Batches(self.device, FRAME_BATCH_PIXELS[self.device.type])
         self.model = load_model(weights, transformers.AutoModelForObjectDetection)
         freeze(self.model, self.device, precision)
         self.statistics = pixel_statistics(weights)
@@ -31,13 +31,13 @@ class ObjectEncoder:
     @torch.inference_mode()
     def __call__(self, inputs: Sequence[bytes]) -> list[Tokens]:
         size = self.settings.size
-        images = torch.from_numpy(np.concatenate([frames_of(pixels, size) for pixels in inputs]))
+        images = [frames_of(pixels, size)[0] for pixels in inputs]
         vectors = self.batches.map(self._encode, images, size**2)
-        return list(vectors.half().cpu().numpy()[:, None])
+        return list(vectors[:, None])
 
     def _encode(self, images: Tensor) -> Tensor:
-        with autocast(self.device, self.precision):
-            output = self.model(pixel_values=normalise(images.to(self.device), self.statistics))
+        with autocast(self.device, self.precision, few_shapes=True):
+            output = self.model(pixel_values=normalise(images, self.statistics))
         logits, classes = output.logits.float(), self.model.config.num_labels
         # DETR has one more class, for no object. Its successors score each class by itself.
         scores, labels = (logits.softmax(2)[..., :classes] if logits.shape[2] > classes else logits.sigmoid()).max(2)

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import transformers
 
 from vqa_ray.config import Precision, TextFeatures
-from vqa_ray.devices import autocast, freeze, local_device
+from vqa_ray.devices import autocast, local_device
 from vqa_ray.encoders import Tokens
 from vqa_ray.encoders.batches import Batches
+from vqa_ray.encoders.linear import freeze
 from vqa_ray.encoders.pretrained import from_pretrained, load_model
 from vqa_ray.encoders.text import BATCH_TOKENS
 from vqa_ray.encoders.weights import Weights
@@ -20,7 +22,7 @@ class PhraseEncoder:
     def __init__(self, settings: TextFeatures, weights: Weights, gpu: bool, precision: Precision) -> None:
         self.precision = precision
         self.device = local_device(gpu)
-        self.batches = Batches(BATCH_TOKENS[self.device.type])
+        self.batches = Batches(self.device, BATCH_TOKENS[self.device.type])
         self.model = load_model(weights).text_model
         freeze(self.model, self.device, precision)
         self.tokenizer = from_pretrained(transformers.AutoTokenizer, weights)
@@ -30,7 +32,7 @@ class PhraseEncoder:
         # It was trained on padded texts with no mask, and its result is the state of the last place.
         length, texts = self.model.config.max_position_embeddings, [str(text, "utf-8") for text in inputs]
         ids = self.tokenizer(texts, padding="max_length", max_length=length, truncation=True)["input_ids"]
-        rows = torch.tensor(ids, device=self.device)
+        rows = list(np.array(ids))
         with autocast(self.device, self.precision):
             vectors = self.batches.map(lambda batch: self.model(input_ids=batch).pooler_output, rows, length)
-        return list(vectors.half().cpu().numpy()[:, None])
+        return list(vectors[:, None])

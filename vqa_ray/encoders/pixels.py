@@ -1,6 +1,7 @@
 """From decoded frames to what a backbone reads."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -25,5 +26,12 @@ def frames_of(pixels: bytes, size: int) -> NDArray[np.uint8]:
 
 def normalise(frames: Tensor, statistics: Statistics) -> Tensor:
     """[..., 3, height, width] from uint8 `frames` [..., height, width, 3]."""
-    mean, std = (255 * torch.tensor(values, device=frames.device) for values in statistics)
-    return ((frames - mean) / std).movedim(-1, -3)
+    scale, shift = _affine(*map(tuple, statistics), frames.shape[-2], frames.device)
+    return torch.addcmul(shift, frames, scale).movedim(-1, -3)
+
+
+@cache
+def _affine(mean: tuple[float, ...], std: tuple[float, ...], width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For a whole row [width, 3], since a loop over three channels is not vectorised."""
+    rows = torch.tensor([mean, std])[:, None].expand(2, width, 3).contiguous().to(device)
+    return 1 / (255 * rows[1]), -rows[0] / rows[1]

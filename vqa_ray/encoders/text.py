@@ -8,9 +8,10 @@ import torch
 import transformers
 
 from vqa_ray.config import MASK, Precision, TextFeatures
-from vqa_ray.devices import autocast, freeze, local_device
+from vqa_ray.devices import autocast, local_device
 from vqa_ray.encoders import Tokens
 from vqa_ray.encoders.batches import Batches
+from vqa_ray.encoders.linear import freeze
 from vqa_ray.encoders.pretrained import from_pretrained, load_model
 from vqa_ray.encoders.weights import Weights
 from vqa_ray.errors import UserError
@@ -24,7 +25,7 @@ class TextEncoder:
     def __init__(self, settings: TextFeatures, weights: Weights, gpu: bool, precision: Precision) -> None:
         self.precision = precision
         self.device = local_device(gpu)
-        self.batches = Batches(BATCH_TOKENS[self.device.type])
+        self.batches = Batches(self.device, BATCH_TOKENS[self.device.type])
         self.model = load_model(weights)
         freeze(self.model, self.device, precision)
         if self.model.main_input_name != "input_ids":
@@ -45,9 +46,9 @@ class TextEncoder:
         tokens: dict[int, Tokens] = {}
         with autocast(self.device, self.precision):
             for length, rows in by_length.items():
-                alike = torch.tensor([ids[row] for row in rows], device=self.device)
+                alike = [np.array(ids[row]) for row in rows]
                 hidden = self.batches.map(lambda batch: self.model(input_ids=batch).last_hidden_state, alike, length)
-                tokens.update(zip(rows, hidden.half().cpu().numpy(), strict=True))
+                tokens.update(zip(rows, hidden, strict=True))
         return [tokens[row] for row in range(len(inputs))]
 
 

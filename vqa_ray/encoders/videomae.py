@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from vqa_ray.config import ImageFeatures, Precision
-from vqa_ray.devices import autocast, freeze, local_device
+from vqa_ray.devices import autocast, local_device
 from vqa_ray.encoders import Tokens
 from vqa_ray.encoders.batches import Batches
+from vqa_ray.encoders.linear import freeze
 from vqa_ray.encoders.pixels import FRAME_BATCH_PIXELS, frames_of, normalise
 from vqa_ray.encoders.pretrained import load_model, pixel_statistics
 from vqa_ray.encoders.weights import Weights
@@ -24,11 +25,13 @@ class VideoMaeEncoder:
         self.settings = settings
         self.precision = precision
         self.device = local_device(gpu)
-        self.batches = Batches(FRAME_BATCH_PIXELS[self.device.type])
+        self.batches = Batches(self.device, FRAME_BATCH_PIXELS[self.device.type])
         self.model = load_model(weights)
         frames, size = self.model.config.num_frames, self.model.config.image_size
         if (settings.frames, settings.size) != (frames, size):
             raise UserError(f"{weights.source} needs features.frames={frames} features.size={size}")
+        if settings.precision == "int8":
+            raise UserError("features.precision=int8 is for image encoders, and VideoMAE reads whole clips")
         freeze(self.model, self.device, precision)
         # It is no buffer of the model, which would copy it to the GPU in every call.
         self.model.embeddings.position_embeddings = self.model.embeddings.position_embeddings.to(self.device)
@@ -38,14 +41,14 @@ class VideoMaeEncoder:
     def __call__(self, inputs: Sequence[bytes]) -> list[Tokens]:
         frames, size = self.settings.frames, self.settings.size
         # An image stands for every frame of a clip.
-        clips = np.stack([np.broadcast_to(frames_of(pixels, size), (frames, size, size, 3)) for pixels in inputs])
-        with autocast(self.device, self.precision):
-            return list(self.batches.map(self._encode, torch.from_numpy(clips), frames * size**2).half().cpu().numpy())
+        clips = [np.broadcast_to(frames_of(pixels, size), (frames, size, size, 3)) for pixels in inputs]
+        with autocast(self.device, self.precision, few_shapes=True):
+            return list(self.batches.map(self._encode, clips, frames * size**2))
 
     def _encode(self, clips: Tensor) -> Tensor:
         """Tokens [clips, kept tokens, width] for uint8 `clips` [clips, frames, size, size, 3]."""
         *layers, last = self.model.encoder.layer
-        hidden = self.model.embeddings(normalise(clips.to(self.device), self.statistics), None).float()
+        hidden = self.model.embeddings(normalise(clips, self.statistics), None).float()
         for layer in layers:
             hidden = layer(hidden)
 

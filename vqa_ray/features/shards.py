@@ -3,17 +3,17 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
+from threading import local
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from vqa_ray.config import ImageFeatures
-from vqa_ray.encoders import Encoder
+from vqa_ray.encoders import Encoder, Tokens
 from vqa_ray.errors import MediaError
 from vqa_ray.features.keys import MIRRORED, content_key
-from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.stream import Stream
 from vqa_ray.media.files import read_each
 from vqa_ray.media.isolated import IsolatedDecoder, Late, Starved
@@ -23,6 +23,18 @@ from vqa_ray.storage import place
 ENCODED = pa.schema({"key": pa.string(), "error": pa.string(), "undecodable": pa.bool_()})
 """An `undecodable` file's error lies in its bytes, and would come again."""
 DECODED = ENCODED.append(pa.field("input", pa.large_binary()))
+
+
+SHARD_PIXELS = 512 * 224**2
+SHARD_TEXTS = 4096
+
+_THREAD = local()
+
+
+def shard_limits(stream: Stream) -> tuple[int, int]:
+    """The fewest inputs that are worth a shard, and the most whose frames should be in memory together."""
+    most = SHARD_PIXELS // (picture.frames * picture.size**2) if (picture := stream.picture) else SHARD_TEXTS
+    return max(1, min(most, SHARD_TEXTS) // 32), max(1, most)
 
 
 def shards_of(sources: Mapping[str, str], size: int) -> list[pa.Table]:
@@ -56,22 +68,24 @@ def _decoded(picture: ImageFeatures, seconds: float, key: str, content: bytes | 
 
 def _decode(content: bytes, picture: ImageFeatures, seconds: float) -> bytes:
     with suppress(Late):  # The node may have stalled, and the file is about to be blamed for good.
-        return _decoder()(content, picture, seconds)
-    return _decoder()(content, picture, seconds)
+        return decoder()(content, picture, seconds)
+    return decoder()(content, picture, seconds)
 
 
-@cache
-def _decoder() -> IsolatedDecoder:
-    return IsolatedDecoder(WIDEST)
+def decoder() -> IsolatedDecoder:
+    """This thread's, which ends with it."""
+    if not hasattr(_THREAD, "decoder"):
+        _THREAD.decoder = IsolatedDecoder(WIDEST)
+    return _THREAD.decoder
 
 
-def encode_shard(shard: pa.Table, encoder: Encoder, store: FeatureStore) -> pa.Table:
-    """Stores the features of `DECODED` rows, and gives `ENCODED` rows."""
+def encode_shard(shard: pa.Table, encoder: Encoder) -> tuple[pa.Table, dict[str, Tokens]]:
+    """From `DECODED` rows to `ENCODED` rows, and the features by key."""
+    features: dict[str, Tokens] = {}
     errors = dict(zip(shard["key"].to_pylist(), shard["error"].to_pylist(), strict=True))
     if inputs := {key: data.as_buffer() for key, data in zip(errors, shard["input"], strict=True) if data.is_valid}:
         features = dict(zip(inputs, encoder(list(inputs.values())), strict=True))
         for key in [key for key, tokens in features.items() if not np.isfinite(tokens).all()]:
             errors[key] = "its features overflow float16"
             del features[key]
-        store.append(features)
-    return pa.table([list(errors), list(errors.values()), shard["undecodable"]], schema=ENCODED)
+    return pa.table([list(errors), list(errors.values()), shard["undecodable"]], schema=ENCODED), features

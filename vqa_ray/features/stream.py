@@ -45,6 +45,8 @@ class Stream:
         unused = {"grid"} if self.weights.family == "videomae" else set()
         if not (self.weights.has_text_tower and getattr(self.settings, "regions", False)):
             unused.add("regions")
+        if getattr(self.settings, "precision", None) == "float":
+            unused.add("precision")
         recipe = self.settings.model_dump(exclude={"encoder", "period", *unused})
         if self.weights.reader:
             recipe["reader"] = self.weights.reader.revision
@@ -71,6 +73,11 @@ class Stream:
             case CaptionFeatures():
                 return ImageFeatures.model_validate_json(self.weights.picture or "{}")
         return None
+
+    @property
+    def frames(self) -> int:
+        """At most, of one file; 0 for a text."""
+        return self.picture.frames if self.picture else 0
 
     def decode(self, content: bytes) -> bytes:
         """What the encoder reads, from a file's bytes or a UTF-8 text. Raises `MediaError`."""

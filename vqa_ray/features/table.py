@@ -14,10 +14,14 @@ from filelock import FileLock
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from vqa_ray.devices import sent
 from vqa_ray.encoders import Tokens
 from vqa_ray.features.inputs import Indices, Inputs
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.storage.files import whole_file
+
+RESIDENT_SHARE = 0.25
+"""Of the free memory, which the other trials of a sweep need too."""
 
 
 @dataclass(frozen=True)
@@ -87,17 +91,22 @@ class FeatureTable:
 
     def packed(self) -> Tensor:
         """The examples' tokens end to end [tokens, width]."""
-        return self.tokens.index_select(0, torch.from_numpy(self.places()))
+        return self.tokens.index_select(0, sent(torch.from_numpy(self.places()), self.tokens.device))
+
+    def stacked(self) -> Tensor:
+        """[examples, tokens, width], where each has as many."""
+        return self.packed().unflatten(0, (len(self), -1))
 
     def means(self) -> Tensor:
         """The mean [examples, width] of each example's tokens, or zeros if it has none."""
-        offsets = torch.from_numpy(self.lengths.cumsum() - self.lengths)
-        return embedding_bag(torch.from_numpy(self.places()), self.tokens, offsets).float()
+        bags = torch.from_numpy(self.places()), torch.from_numpy(self.lengths.cumsum() - self.lengths)
+        places, offsets = sent(bags, self.tokens.device)
+        return embedding_bag(places, self.tokens, offsets).float()
 
-    def distinct(self) -> tuple[Tensor, Indices]:
-        """Each distinct input once [inputs, tokens, width], and which of them each example has."""
+    def distinct(self) -> tuple[Self, Indices]:
+        """Each distinct input once, and which of them each example has."""
         _, first, owners = np.unique(self.starts, return_index=True, return_inverse=True)
-        return self.take(first).packed().unflatten(0, (len(first), -1)), owners
+        return self.take(first), owners
 
 
 Features = dict[str, FeatureTable]
@@ -116,6 +125,15 @@ def map_features(examples: pa.Table, stores: Mapping[str, FeatureStore], folder:
         path = folder / hashlib.sha256(content.encode()).hexdigest()[:24]
         features[name] = FeatureTable.mapped(store, keys, path).arranged(inputs)
     return features
+
+
+def resident(splits: Sequence[Features], device: torch.device) -> list[Features]:
+    """`splits` with all their tokens in the GPU's memory, if that leaves room to train. Else they stay mapped."""
+    tensors = {table.tokens for features in splits for table in features.values()}
+    if device.type != "cuda" or sum(t.nbytes for t in tensors) > RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+        return list(splits)
+    moved = {tensor: tensor.to(device) for tensor in tensors}
+    return [{name: replace(table, tokens=moved[table.tokens]) for name, table in each.items()} for each in splits]
 
 
 def take(features: Features, rows: Indices) -> Features:

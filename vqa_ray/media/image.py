@@ -1,5 +1,6 @@
 """Still images, through Pillow."""
 
+from importlib.util import find_spec
 from io import BytesIO
 
 import numpy as np
@@ -10,6 +11,7 @@ from vqa_ray.media.framing import Frames, Framing
 from vqa_ray.media.limits import MAX_PIXELS, check_pixels
 
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
+HAS_RESIZER = bool(find_spec("cykooz_resizer"))
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a 200-megapixel phone's.
 
@@ -30,8 +32,19 @@ def decode(image: Image.Image, framing: Framing) -> Frames:
     # JPEG can decode straight to a half, a quarter or an eighth of its size.
     image.draft("RGB", framing.scaled(*image.size))
     ImageOps.exif_transpose(image, in_place=True)
-    scaled = _to_rgb(image).resize(framing.scaled(*image.size), Image.Resampling[framing.interpolation])
-    return framing.crop(np.asarray(scaled)[None])
+    return framing.crop(_resized(_to_rgb(image), *framing.scaled(*image.size), framing.interpolation)[None])
+
+
+def _resized(image: Image.Image, width: int, height: int, interpolation: str) -> Frames:
+    """With Pillow's filters, five times as fast. That library has no wheels for ARM Linux."""
+    if not HAS_RESIZER:
+        return np.asarray(image.resize((width, height), Image.Resampling[interpolation]))
+    from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
+
+    kind = {"BICUBIC": FilterType.catmull_rom, "BILINEAR": FilterType.bilinear}[interpolation]
+    source, resized = ImageData(*image.size, PixelType.U8x3, image.tobytes()), ImageData(width, height, PixelType.U8x3)
+    Resizer().resize(source, resized, ResizeOptions(ResizeAlg.convolution(kind)))
+    return np.frombuffer(resized.get_buffer(), np.uint8).reshape(height, width, 3)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

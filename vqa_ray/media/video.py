@@ -89,21 +89,26 @@ def _by_counting(codec: VideoCodecContext, packets: list[Packet], count: int) ->
 
 def _decode(codec: VideoCodecContext, packets: Iterable[Packet], keep: set[int] | None = None) -> Iterator[VideoFrame]:
     """The frames of `packets`. Given the timestamps to `keep`, others that nothing refers to are skipped."""
+    skips = keep and _marks_unreferenced(codec)
     for packet in chain(packets, [None]):
-        # H.264 only: a frame that HEVC calls non-reference can still serve a higher temporal layer.
-        skip = keep and packet and packet.pts not in keep and codec.name == "h264"
+        skip = skips and keep and packet and packet.pts not in keep
         codec.skip_frame = "NONREF" if skip else "DEFAULT"
         yield from codec.decode(packet)
     codec.flush_buffers()
+
+
+def _marks_unreferenced(codec: VideoCodecContext) -> bool:
+    """What HEVC calls non-reference can still serve a higher temporal layer, so its header must count only one."""
+    header = codec.extradata or b""
+    return codec.name == "h264" or (codec.name == "hevc" and len(header) > 22 and header[0] == header[21] >> 3 & 7 == 1)
 
 
 def _to_rgb(frames: list[VideoFrame], stream: VideoStream, framing: Framing) -> Frames:
     first = frames[0]
     width, height = framing.scaled(first.width, first.height, float(stream.sample_aspect_ratio or 1))
     scaler = VideoReformatter()  # One context scales and converts every frame.
-    pictures = (
-        scaler.reformat(frame, width, height, "rgb24", interpolation=framing.interpolation, threads=1).to_ndarray()
-        for frame in frames
-    )
-    turns = round(first.rotation / 90)
-    return np.concatenate([framing.crop(np.rot90(np.asarray(picture, np.uint8), turns)[None]) for picture in pictures])
+    turns, pictures = round(first.rotation / 90), dict[int, Frames]()
+    for identity, frame in {id(frame): frame for frame in frames}.items():  # A keyframe is often taken many times.
+        picture = scaler.reformat(frame, width, height, "rgb24", interpolation=framing.interpolation, threads=1)
+        pictures[identity] = framing.crop(np.rot90(np.asarray(picture.to_ndarray(), np.uint8), turns)[None])
+    return np.concatenate([pictures[id(frame)] for frame in frames])

@@ -15,6 +15,7 @@ from unittest.mock import patch
 import ray
 from ray._private import auto_init_hook, ray_constants
 from ray._private.node import Node
+from ray._private.utils import get_num_cpus
 
 from vqa_ray.config import Device
 from vqa_ray.errors import UserError
@@ -63,6 +64,16 @@ class Cluster:
         if self.workspace and not self.embedded:
             reach.check_workspace(self.workspace, hardware)
         return hardware
+
+    @property
+    def is_this_machine(self) -> bool:
+        """Whether Ray is, or would be, a private one."""
+        return self.embedded or not (ray.is_initialized() or _address())
+
+    @cached_property
+    def own_cpus(self) -> int:
+        """This machine's, or its container's."""
+        return max(1, get_num_cpus(override_docker_cpu_warning=True))
 
     @cached_property
     def _launchable(self) -> list[Nodes]:
@@ -113,7 +124,7 @@ class Cluster:
         quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
         self.connected = True
         self._connection.callback(ray.shutdown)
-        if (address := os.environ.get("RAY_ADDRESS") or "local") != "local":
+        if address := _address():
             try:
                 ray.init(address, runtime_env=job_folder.runtime_env(), **quiet)
             except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
@@ -128,6 +139,10 @@ class Cluster:
         # With no dashboard, all that this server does is ask cloud metadata addresses for usage reports.
         with patch.object(Node, "start_api_server"):
             ray.init("local", include_dashboard=False, **quiet)
+
+
+def _address() -> str | None:
+    return None if (address := os.environ.get("RAY_ADDRESS")) == "local" else address
 
 
 def _call(work: Callable[[T], U], item: T) -> U:

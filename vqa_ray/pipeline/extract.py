@@ -8,8 +8,8 @@ from vqa_ray.config import Job, Split
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.inputs import Inputs
 from vqa_ray.features.store import FeatureStore, stores_of
-from vqa_ray.features.stream import Streams
-from vqa_ray.pipeline.encode import encode, encode_here
+from vqa_ray.features.stream import Stream, Streams
+from vqa_ray.pipeline.encode import encode
 from vqa_ray.pipeline.undecodable import undecodable
 from vqa_ray.progress import stage
 from vqa_ray.storage import place
@@ -18,9 +18,10 @@ from vqa_ray.workspace import Workspace
 if TYPE_CHECKING:  # So that the GPU tests can run where Ray is not installed.
     from vqa_ray.pipeline.cluster import Cluster
 
-# Up to these, this process ends sooner than Ray would start.
-FEW_FILES = 32
-FEW_TEXTS = 1024
+# Up to these, this process ends sooner than a cluster would.
+FEW_FILES, FEW_TEXTS = 32, 1024
+# And up to these, sooner than a private Ray on the same cores, which takes a quarter of a minute to start its workers.
+SOME_FRAMES, SOME_TEXTS = 20_000, 100_000
 
 
 def extract(
@@ -67,15 +68,17 @@ def encode_missing(
 ) -> tuple[set[str], dict[str, str]]:
     """Of `sources`, paths or texts by key, the keys that were stored just now, and the error of each that failed.
 
-    With `here`, a few are encoded without Ray.
+    With `here`, a few are encoded in this process even if there is a cluster.
     """
     stored, bad = store.locate(), undecodable(store.stream, job.media_seconds, workspace)
     missing = {key: source for key, source in sources.items() if key not in stored}
     errors = bad.find(missing) if missing else {}
     if not (missing := {key: source for key, source in missing.items() if key not in errors}):
         return set(), errors
-    if here and len(missing) <= (FEW_FILES if store.stream.picture else FEW_TEXTS) and cluster.device != "gpu":
-        shards = encode_here(missing, store, cluster.device == "auto", job)
+    if _is_sooner_here(len(missing), store.stream, cluster, here):
+        from vqa_ray.features.local import encode_here  # A run with nothing to do loads no torch.
+
+        shards = encode_here(missing, store, cluster.device == "auto", job, cluster.own_cpus)
     else:
         if store.stream.picture:
             cluster.check_reaches(place(next(iter(missing.values()))))
@@ -88,3 +91,11 @@ def encode_missing(
             bad.add({row["key"]: row["error"] for row in failed if row["undecodable"]})
             bar.show(done := done + len(shard), f"{len(errors)} failed" if errors else None)
     return missing.keys() - errors.keys(), errors
+
+
+def _is_sooner_here(count: int, stream: Stream, cluster: "Cluster", here: bool) -> bool:
+    if cluster.device == "gpu":
+        return False
+    if cluster.is_this_machine:
+        return count * stream.frames <= SOME_FRAMES if stream.picture else count <= SOME_TEXTS
+    return here and count <= (FEW_FILES if stream.picture else FEW_TEXTS)

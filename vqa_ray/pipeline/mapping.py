@@ -20,7 +20,12 @@ Compute = Callable[[pa.Table, bool], pa.Table]
 
 
 def map_shards(
-    name: str, shards: Sequence[pa.Table], hardware: Hardware, compute: Compute, prepare: Prepare | None = None
+    name: str,
+    shards: Sequence[pa.Table],
+    hardware: Hardware,
+    compute: Compute,
+    prepare: Prepare | None = None,
+    gpu_threads: int = 1,
 ) -> Iterator[pa.Table]:
     """The result for each of `shards`, as it ends. `prepare` runs on CPUs, and `compute` on GPUs if there are any."""
     silence("ray.data")
@@ -37,7 +42,8 @@ def map_shards(
         data = data.map_batches(
             GpuWorker,
             fn_constructor_args=[compute],
-            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=hardware.gpus),
+            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=hardware.gpus, enable_true_multi_threading=True),
+            max_concurrency=gpu_threads,
             batch_size=len(shards[0]),
             batch_format="pyarrow",
             num_cpus=0,  # So that the actors can never starve the tasks that feed them.

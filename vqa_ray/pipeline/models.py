@@ -15,8 +15,9 @@ from vqa_ray.pipeline.extract import extract
 from vqa_ray.progress import say
 from vqa_ray.recipes import parse_job
 from vqa_ray.storage.locks import lock
+from vqa_ray.tracking.lookup import look_up
 from vqa_ray.tracking.model import Model, load_bundle
-from vqa_ray.tracking.registry import CHAMPION, Reference, Registry, Version
+from vqa_ray.tracking.registry import CHAMPION, Reference, Registry, Version, loading
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.training.predictor import Predictor
 from vqa_ray.workspace import Workspace
@@ -24,9 +25,9 @@ from vqa_ray.workspace import Workspace
 
 def open_model(reference: str, workspace: Workspace) -> tuple[Version, Bundle]:
     """The version that `reference` means now, and its bundle on the CPU."""
-    registry = Registry(workspace)
-    version = registry.resolve(reference)
-    return version, load_bundle(registry, version, gpu=False)
+    version, folder = look_up(reference, workspace)
+    with loading(version):
+        return version, Bundle.load(folder)
 
 
 def reconfigured(bundle: Bundle, overrides: Sequence[str], open_keys: Sequence[str]) -> Bundle:

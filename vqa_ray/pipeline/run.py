@@ -1,38 +1,25 @@
-"""The main job, and its extraction alone. This part decides whether there is anything to do, and loads no torch."""
+"""The main job. This part decides whether there is anything to do, and loads no torch."""
 
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any
 
 from vqa_ray.config import OPERATIONAL, Job
-from vqa_ray.errors import UserError, some
+from vqa_ray.errors import UserError
 from vqa_ray.features.dataset import Dataset
-from vqa_ray.features.stream import Streams, pin_streams
+from vqa_ray.features.stream import Streams
 from vqa_ray.pipeline.cluster import Cluster
-from vqa_ray.pipeline.extract import account, extract
+from vqa_ray.pipeline.extract import account
+from vqa_ray.pipeline.prepare import pin_job, read_dataset
 from vqa_ray.pipeline.run_folder import RunFolder, sources_of
 from vqa_ray.pipeline.saved_inputs import Inputs
 from vqa_ray.progress import say
 from vqa_ray.recipes import parse_job
 from vqa_ray.tracking.client import tracking_uri
-from vqa_ray.tracking.registry import REFERENCE, Registry, is_registered
+from vqa_ray.tracking.registry import Registry, is_registered
 from vqa_ray.tracking.runs import open_run, parameter_of
 from vqa_ray.workspace import Workspace
-
-
-def extract_job(job: Job, workspace: Workspace) -> dict[str, Any]:
-    """Encodes all that a run of `job` would."""
-    with Cluster(job.device, workspace) as cluster:
-        dataset, streams = read_dataset(job, workspace, cluster), pin_job(job, workspace)
-        dataset, result = extract(dataset, streams, workspace, cluster, job)
-        dataset.check_losses(job.data.max_lost_share, **result)
-        if len(examples := dataset.split("train")):
-            from vqa_ray.pipeline.fit import fit_task
-
-            result["examples"] |= fit_task(job, examples, streams, workspace, cluster).added
-    return result
 
 
 def run_job(job: Job, workspace: Workspace, force: bool = False, cluster: Cluster | None = None) -> dict[str, Any]:
@@ -93,21 +80,3 @@ def recounted(result: dict[str, Any], dataset: Dataset, streams: Streams) -> dic
     dataset = dataset.without_media({entry["media"]: entry["reason"] for entry in result["failures"]})
     counted = {key: value for key, value in account(dataset, streams, {}).items() if key in result}
     return counted | {"examples": result["examples"] | counted["examples"]}
-
-
-def read_dataset(job: Job, workspace: Workspace, cluster: Cluster) -> Dataset:
-    if missing := [str(file) for file in job.files if not file.is_file()]:
-        raise UserError(f"the job names {some(missing)}, which is not a file")
-    dataset = Dataset.read(job, workspace, spread=cluster.spread)
-    return dataset.with_validation_in_training() if job.train.with_validation else dataset
-
-
-def pin_job(job: Job, workspace: Workspace) -> Streams:
-    def registered(name: str) -> Path | None:
-        """`owner/model` is the hub's, and `name/3` is ours."""
-        if Path(name).expanduser().exists() or not re.fullmatch(REFERENCE, name):
-            return None
-        registry = Registry(workspace)
-        return registry.download(registry.resolve(name))
-
-    return pin_streams(job, workspace, registered)

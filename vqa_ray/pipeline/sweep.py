@@ -3,7 +3,8 @@
 from typing import Any
 
 from vqa_ray.pipeline.cluster import Cluster
-from vqa_ray.pipeline.run import pin_job, read_dataset, recounted
+from vqa_ray.pipeline.prepare import pin_job, read_dataset
+from vqa_ray.pipeline.run import recounted
 from vqa_ray.pipeline.run_folder import RunFolder, sources_of
 from vqa_ray.storage.files import children
 from vqa_ray.sweeps.space import Sweep

@@ -16,7 +16,7 @@ from vqa_ray.pipeline.clerk import Clerk
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.extract import extract
 from vqa_ray.pipeline.fit import fit_task
-from vqa_ray.pipeline.run import pin_job, read_dataset
+from vqa_ray.pipeline.prepare import pin_job, read_dataset
 from vqa_ray.pipeline.run_folder import RunFolder, sources_of
 from vqa_ray.pipeline.stages import run_stages
 from vqa_ray.pipeline.tuner import run_trials

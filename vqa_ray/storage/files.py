@@ -111,8 +111,8 @@ def remove_folder(folder: Place) -> None:
             shutil.rmtree(folder)
 
 
-def ahead(function: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[U]:
-    """`map`, on `threads` that never get further ahead than their number. A bucket is only fast that way."""
+def ahead(function: Callable[[T], U], items: Iterable[T], threads: int, spare: int = 0) -> Iterator[U]:
+    """`map`, on `threads` that get no further ahead than their number, plus any `spare`. A bucket is only fast so."""
     if threads == 1:
         yield from map(function, items)
         return
@@ -121,7 +121,7 @@ def ahead(function: Callable[[T], U], items: Iterable[T], threads: int) -> Itera
     try:
         for item in items:
             running.append(pool.submit(function, item))
-            if len(running) > threads:
+            if len(running) > threads + spare:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

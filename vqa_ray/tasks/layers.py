@@ -5,9 +5,25 @@ from torch import Tensor, nn
 from torch.nn.functional import batch_norm, scaled_dot_product_attention
 
 from vqa_ray.config import Transformer
+from vqa_ray.devices import has_onednn
 from vqa_ray.tasks.packing import Packing, Rows
 
 KeyValues = tuple[Tensor, Tensor]
+
+LARGE_MATRIX = 2**17
+
+
+def linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Predicting on a CPU goes through oneDNN: for a few rows, MKL's float32 kernels can take three times as long."""
+    predicts = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+    if predicts and weight.numel() >= LARGE_MATRIX and has_onednn(weight.device):
+        return torch.ops.mkldnn._linear_pointwise(values, weight, bias, "none", [], "")
+    return nn.functional.linear(values, weight, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, values: Tensor) -> Tensor:
+        return linear(values, self.weight, self.bias)
 
 
 class Dropout(nn.Dropout):
@@ -37,7 +53,7 @@ class Memory(nn.Module):
         super().__init__()
         self.dropout = Dropout(settings.feature_dropout)
         self.norm = nn.LayerNorm(feature_width, elementwise_affine=False)
-        self.project = nn.Linear(feature_width, settings.width) if feature_width != settings.width else nn.Identity()
+        self.project = Linear(feature_width, settings.width) if feature_width != settings.width else nn.Identity()
         self.positions = nn.Parameter(0.02 * torch.randn(tokens, settings.width))
 
     def forward(self, features: Tensor) -> Tensor:
@@ -54,17 +70,17 @@ class Layer(nn.Module):
         self.heads = settings.heads
         self.post_norm = settings.norm == "post"
         self.self_norm = nn.LayerNorm(width)
-        self.self_qkv = nn.Linear(width, 3 * width)
-        self.self_out = nn.Linear(width, width)
+        self.self_qkv = Linear(width, 3 * width)
+        self.self_out = Linear(width, width)
         self.cross_norm = nn.LayerNorm(width)
-        self.cross_query = nn.Linear(width, width)
-        self.cross_kv = nn.Linear(width, 2 * width)
-        self.cross_out = nn.Linear(width, width)
+        self.cross_query = Linear(width, width)
+        self.cross_kv = Linear(width, 2 * width)
+        self.cross_out = Linear(width, width)
         self.feed_norm = nn.LayerNorm(width)
         self.feed_forward = nn.Sequential(
-            nn.Linear(width, settings.feed_forward),
+            Linear(width, settings.feed_forward),
             nn.GELU(),
-            nn.Linear(settings.feed_forward, width),
+            Linear(settings.feed_forward, width),
         )
         self.dropout = Dropout(settings.dropout)
 
@@ -74,14 +90,14 @@ class Layer(nn.Module):
         keys, values = self.cross_kv(memory).chunk(2, -1)
         return self._heads(keys).contiguous(), self._heads(values).contiguous()
 
-    def forward(self, tokens: Tensor, packing: Packing, memory: KeyValues | Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, packing: Packing, visible: Tensor, memory: KeyValues | Tensor) -> Tensor:
         """The next hidden state of packed `tokens` [tokens, width]."""
-        return self.read_media(self.read_text(tokens, packing), packing.by_media, memory)
+        return self.read_media(self.read_text(tokens, packing.by_fit, visible), packing.by_media, memory)
 
-    def read_text(self, tokens: Tensor, packing: Packing) -> Tensor:
-        qkv = packing.by_fit.spread(self.self_qkv(self._enter(self.self_norm, tokens)))
+    def read_text(self, tokens: Tensor, by_fit: Rows, visible: Tensor) -> Tensor:
+        qkv = by_fit.spread(self.self_qkv(self._enter(self.self_norm, tokens)))
         queries, keys, values = map(self._heads, qkv.chunk(3, -1))
-        attended = packing.by_fit.pack(attend(queries, keys, values, packing.visible))
+        attended = by_fit.pack(attend(queries, keys, values, visible))
         return self._leave(self.self_norm, tokens, self.self_out(attended))
 
     def step(

@@ -1,9 +1,9 @@
 """Texts of unequal length, laid end to end so that no work is spent on padding them."""
 
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Callable
 from itertools import count
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,31 +12,40 @@ from torch import Tensor
 from vqa_ray.features.inputs import Indices
 from vqa_ray.features.table import ranges
 
+Room = Callable[[str, int], int]
+"""From a dimension's name and the size that a batch needs, to the size that it is given."""
 
-@dataclass(frozen=True)
-class Rows:
+
+def exactly(name: str, needed: int) -> int:
+    return needed
+
+
+class Rows(NamedTuple):
     """Where packed tokens stand in the rectangle that attention needs."""
 
     slots: Tensor
-    count: int
+    height: int
     length: int
 
     @classmethod
-    def of(cls, rows: Indices, lengths: Indices, device: torch.device) -> Self:
-        """Text `i` stands in `rows[i]`, after the earlier texts of that row."""
+    def of(cls, rows: Indices, lengths: Indices, room: Room = exactly, name: str = "rows") -> Self:
+        """Text `i` stands in `rows[i]`, after the earlier texts of that row. Spare tokens take empty places."""
         order = np.argsort(rows, kind="stable")
         before = lengths[order].cumsum() - lengths[order]
         starts = np.empty_like(lengths)
         starts[order] = before - before[np.searchsorted(rows[order], rows[order])]
-        length = int((starts + lengths).max())
-        return cls(_tensor(ranges(rows * length + starts, lengths), device), int(rows.max()) + 1, length)
+        tokens, height = room("tokens", int(lengths.sum())), room(name, int(rows.max()) + 1)
+        length = room(f"length of {name}", max(int((starts + lengths).max()), -(-tokens // height)))
+        slots = ranges(rows * length + starts, lengths)
+        empty = np.flatnonzero(np.bincount(slots, minlength=height * length) == 0)
+        return cls(torch.from_numpy(np.append(slots, empty[: tokens - len(slots)])), height, length)
 
     @classmethod
-    def of_sorted(cls, rows: Tensor, count: int) -> Self:
-        """For single tokens, in the ascending `rows` of `count`."""
+    def of_sorted(cls, rows: Tensor, height: int) -> Self:
+        """For single tokens, in the ascending `rows`."""
         places = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
         length = int(places.max()) + 1
-        return cls(rows * length + places, count, length)
+        return cls(rows * length + places, height, length)
 
     @property
     def owners(self) -> Tensor:
@@ -44,47 +53,50 @@ class Rows:
         return self.slots // self.length
 
     def spread(self, tokens: Tensor) -> Tensor:
-        """From [tokens, width] to [count, length, width], with zeros in the places left over."""
-        rows = tokens.new_zeros(self.count * self.length, tokens.shape[1])
-        return rows.index_copy_(0, self.slots, tokens).unflatten(0, (self.count, self.length))
+        """From [tokens, width] to [height, length, width], with zeros in the places left over."""
+        rows = tokens.new_zeros(self.height * self.length, tokens.shape[1])
+        return rows.index_copy_(0, self.slots, tokens).unflatten(0, (self.height, self.length))
 
     def pack(self, rows: Tensor) -> Tensor:
         return rows.flatten(0, 1).index_select(0, self.slots)
 
 
-@dataclass(frozen=True)
-class Packing:
-    lengths: Tensor
+class Packing(NamedTuple):
     texts: Tensor
-    """Which text each token belongs to."""
-    positions: Tensor
-    """Each token's place in its text."""
+    """The first and last text [tokens, 2] that each token belongs to, counted from 1. A spare token has zeros."""
     by_fit: Rows
-    """For self-attention: rows as long as the longest text, each filled with as many texts as fit."""
-    visible: Tensor
-    """Which places of those rows see which [rows, 1, length, length]: only those of the same text."""
+    """For self-attention: rows as long as the longest run of tokens, each filled with as many runs as fit."""
     by_media: Rows
     """A row for each file, holding all of its texts, which so share its keys and values."""
 
     @classmethod
-    def of(cls, lengths: Indices, owners: Indices, device: torch.device, causal: bool) -> Self:
-        """For texts of `lengths` tokens, of which text `i` is about file `owners[i]`."""
-        texts = _tensor(np.repeat(np.arange(len(lengths)), lengths), device)
-        positions = _tensor(ranges(np.zeros_like(lengths), lengths), device)
-        by_fit = Rows.of(_fill_rows(lengths), lengths, device)
-        tenants = by_fit.spread(texts[:, None] + 1)  # Empty places see each other, which keeps softmax finite.
-        visible = (tenants == tenants.mT)[:, None]
-        by_media = Rows.of(owners, lengths, device)
-        return cls(_tensor(lengths, device), texts, positions, by_fit, visible.tril() if causal else visible, by_media)
+    def of(cls, lengths: Indices, owners: Indices, texts: Indices | None = None, room: Room = exactly) -> Self:
+        """For runs of `lengths` tokens, of which run `i` is about file `owners[i]`. With no `texts`, each is one."""
+        texts = np.repeat(np.arange(2 * len(lengths)).reshape(-1, 2) // 2, lengths, 0) if texts is None else texts
+        by_fit, by_media = Rows.of(_fill_rows(lengths), lengths, room), Rows.of(owners, lengths, room, "files")
+        return cls(padded(texts + 1, len(by_fit.slots)), by_fit, by_media)
 
-    def mean(self, tokens: Tensor) -> Tensor:
-        """The mean [texts, width] of each text's `tokens` [tokens, width]."""
-        sums = tokens.new_zeros(len(self.lengths), tokens.shape[1], dtype=torch.float32)
-        return sums.index_add_(0, self.texts, tokens.float()) / self.lengths[:, None]
+    def visible(self) -> Tensor:
+        """Which places of `by_fit` see which [height, 1, length, length]: those that are in each of their texts."""
+        first, last = self.by_fit.spread(self.texts).chunk(2, 2)
+        return ((first.mT <= first) & (last <= last.mT))[:, None]  # Empty places see each other, so softmax is finite.
+
+    def mean(self, tokens: Tensor, texts: int) -> Tensor:
+        """The mean [texts, width] of each text's `tokens` [tokens, width], where texts share none."""
+        values, owners = torch.nn.functional.pad(tokens.float(), (0, 1), value=1), self.texts[:, 0] - 1
+        sums = values.new_zeros(texts, values.shape[1]).index_add_(0, owners, values)
+        return sums[:, :-1] / sums[:, -1:]
+
+
+def padded(values: np.ndarray, size: int) -> Tensor:
+    """`values`, and then zeros up to that many rows."""
+    return torch.from_numpy(
+        np.concatenate([values, np.zeros_like(values, shape=(size - len(values), *values.shape[1:]))])
+    )
 
 
 def _fill_rows(lengths: Indices) -> Indices:
-    """A row for each text: the longest that is left opens one, and the shortest fill it up."""
+    """A row for each run: the longest that is left opens one, and the shortest fill it up."""
     waiting = deque(np.argsort(lengths, kind="stable").tolist())
     rows, longest = np.empty_like(lengths), lengths.max()
     for row in count():
@@ -96,7 +108,3 @@ def _fill_rows(lengths: Indices) -> Indices:
         if not waiting:
             break
     return rows
-
-
-def _tensor(indices: Indices, device: torch.device) -> Tensor:
-    return torch.from_numpy(np.ascontiguousarray(indices)).to(device, non_blocking=True)

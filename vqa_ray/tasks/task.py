@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from vqa_ray.config import Job
+from vqa_ray.devices import device_of, sent
 from vqa_ray.encoders import Tokens
 from vqa_ray.features.index import Index
 from vqa_ray.features.inputs import Indices
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.stream import Stream
 from vqa_ray.features.table import Features, take
+from vqa_ray.tasks.packing import Room, exactly
 from vqa_ray.tasks.scoring import Scorer
 from vqa_ray.workspace import Workspace
 
@@ -26,6 +28,18 @@ Shapes = dict[str, tuple[int, int]]
 """The tokens and width of each stream's features."""
 
 PREDICT_BATCH = 256
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A loss in two parts, of which the second only launches kernels and so can be a CUDA graph."""
+
+    lay_out: Callable[[Indices, Room], Any]
+    """Nested tensors for some samples. Their shapes, and any plain numbers among them, follow from the room."""
+    loss: Callable[[nn.Module, Any], Tensor]
+
+    def __call__(self, model: nn.Module, rows: Indices) -> Tensor:
+        return self.loss(model, sent(self.lay_out(rows, exactly), device_of(model)))
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,10 @@ class Samples:
     """How many terms each sample adds to the loss."""
     loss: Callable[[nn.Module, Indices], Tensor]
     """The summed loss of a model on some of the samples."""
+
+    @property
+    def staged(self) -> Staged | None:
+        return self.loss if isinstance(self.loss, Staged) else None
 
 
 class Task(Protocol):

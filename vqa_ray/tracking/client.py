@@ -5,16 +5,17 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
-from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
 
 from vqa_ray.errors import UserError, redacted
 from vqa_ray.storage import S3Path, place
 from vqa_ray.storage.files import write_bytes
 from vqa_ray.workspace import Workspace
+
+if TYPE_CHECKING:  # MLflow takes a second to import, and not every command comes to need it.
+    from mlflow import MlflowClient
 
 DATABASE = "mlflow.db"
 PATH_COLUMNS = (
@@ -45,7 +46,9 @@ def in_workspace(uri: str, workspace: Workspace) -> S3Path | None:
     return found if isinstance(found, S3Path) else None
 
 
-def connect(workspace: Workspace) -> MlflowClient:
+def connect(workspace: Workspace) -> "MlflowClient":
+    from mlflow import MlflowClient
+
     uri = tracking_uri(workspace)
     if not (database := local_database(workspace)):
         return MlflowClient(uri)
@@ -72,6 +75,8 @@ def _follow_move(workspace: Workspace, database: Path) -> None:
 @contextmanager
 def mlflow_errors() -> Iterator[None]:
     """A server that is down, or that refuses, is no fault in this program."""
+    from mlflow.exceptions import MlflowException
+
     try:
         yield
     except MlflowException as error:

@@ -1,17 +1,17 @@
 """A registered version, loaded in this process: the Python API, and what a replica serves."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
-from vqa_ray.errors import StorageError, UserError, is_passing
+from vqa_ray.errors import UserError
 from vqa_ray.media.files import read_media
 from vqa_ray.storage import place
 from vqa_ray.tasks.task import Prediction
-from vqa_ray.tracking.registry import Registry, Version
+from vqa_ray.tracking.registry import Registry, Version, loading
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.training.predictor import Predictor, Query
 from vqa_ray.workspace import Workspace
@@ -29,7 +29,7 @@ class Model:
     @classmethod
     def load(cls, registry: Registry, version: Version, gpu: bool) -> Self:
         """Raises `UserError` unless it also predicts. From then on it needs neither the registry nor its files."""
-        with _loading(version), TemporaryDirectory(prefix="vqa-ray-") as folder:
+        with loading(version), TemporaryDirectory(prefix="vqa-ray-") as folder:
             model = cls(str(version), Bundle.load(registry.download(version, Path(folder)), gpu))
             model.predictor.check()
             with suppress(UserError):  # It may have no index, or know neither word.
@@ -67,13 +67,5 @@ def load_model(reference: str, workspace: str | os.PathLike[str] | None = None, 
 
 
 def load_bundle(registry: Registry, version: Version, gpu: bool) -> Bundle:
-    with _loading(version):
+    with loading(version):
         return Bundle.load(registry.download(version), gpu)
-
-
-@contextmanager
-def _loading(version: Version) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Its files can be missing, damaged or another tool's, in any way.
-        raise (StorageError if is_passing(error) else UserError)(f"{version} cannot be loaded: {error}") from error

@@ -2,19 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from mlflow.artifacts import download_artifacts
-from mlflow.entities.model_registry import ModelVersion, RegisteredModel
-from mlflow.exceptions import MlflowException
-
-from vqa_ray.errors import UserError, nearest
+from vqa_ray.errors import StorageError, UserError, is_passing, nearest
 from vqa_ray.storage.copies import copy_folder, local_copy
 from vqa_ray.tracking.client import all_pages, connect, in_workspace, local_database, mlflow_errors, tracking_uri
 from vqa_ray.workspace import Workspace
+
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 
 CHAMPION = "champion"
 PINNED = "vqa_ray.pinned"
@@ -49,7 +49,7 @@ class Version:
     tags: dict[str, str] = field(compare=False)
 
     @classmethod
-    def of(cls, version: ModelVersion) -> Self:
+    def of(cls, version: "ModelVersion") -> Self:
         return cls(version.name, int(version.version), version.source, version.run_id, dict(version.tags))
 
     def __str__(self) -> str:
@@ -120,6 +120,8 @@ class Registry:
     @mlflow_errors()
     def download(self, version: Version, into: Path | None = None) -> Path:
         """The folder of `version`'s bundle. A local one is copied only if there is a folder to copy it `into`."""
+        from mlflow.artifacts import download_artifacts
+
         if source := in_workspace(version.source, self.workspace):
             return copy_folder(source, into) if into else local_copy(source)
         return Path(
@@ -139,11 +141,13 @@ class Registry:
         if text != self.client.get_registered_model(name).tags.get(HISTORY):
             self.client.set_registered_model_tag(name, HISTORY, text)
 
-    def _model(self, name: str) -> RegisteredModel | None:
+    def _model(self, name: str) -> "RegisteredModel | None":
         return _existing(self.client.get_registered_model, name)
 
 
 def _existing(get: Callable[..., Any], *names: object) -> Any:
+    from mlflow.exceptions import MlflowException
+
     try:
         return get(*map(str, names))
     except MlflowException as error:
@@ -190,3 +194,11 @@ def _is_unused(workspace: Workspace) -> bool:
     """Asked first, so that a mistyped workspace is not created."""
     database = local_database(workspace)
     return bool(database and not database.exists())
+
+
+@contextmanager
+def loading(version: Version) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Its files can be missing, damaged or another tool's, in any way.
+        raise (StorageError if is_passing(error) else UserError)(f"{version} cannot be loaded: {error}") from error

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from types import ModuleType
 from typing import NamedTuple
 
@@ -15,16 +16,18 @@ from vqa_ray.config import GradientJob, Precision
 from vqa_ray.devices import autocast, device_of
 from vqa_ray.errors import Diverged
 from vqa_ray.features.inputs import Indices
-from vqa_ray.features.table import Features, take
+from vqa_ray.features.table import Features, resident, take
 from vqa_ray.tasks.scoring import score
 from vqa_ray.tasks.task import Samples, Trainable, predict_texts
 from vqa_ray.training import ranks
 from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.checkpoints import Checkpoints
+from vqa_ray.training.graphs import Graphed
 from vqa_ray.training.schedule import Schedule
 from vqa_ray.training.state import Epoch, State, Tensors, apart
 
 Stop = Callable[[list[Epoch]], bool]
+Backward = Callable[[Indices], Tensor]
 
 
 class Split(NamedTuple):
@@ -50,16 +53,18 @@ def fit(
     """
     torch.manual_seed(job.seed)
     shapes = {column: table.shape for column, table in train.features.items()}
+    on_device = resident([train.features, val.features if val else {}], device)
+    train, val = Split(train.examples, on_device[0]), val and Split(val.examples, on_device[1])
     samples = task.samples(*train)
     schedule = Schedule(job, math.ceil(len(samples.media) / job.train.batch_size))
     state = State(task.build_model(shapes).to(device), shapes, schedule.weight_decay)
     if checkpoints:
         checkpoints.restore(state)
-    replica = ranks.replicate(state.model)
+    gradients = differentiator(job, state.model, samples)
     validate = _validator(job, task.quick(), val) if val else lambda model: {}
 
     while not has_run_out(job, done := len(state.history), state.best_epoch):
-        epoch = {"train_loss": train_epoch(schedule, state, replica, samples, advance, checkpoints)}
+        epoch = {"train_loss": train_epoch(schedule, state, gradients, samples, advance, checkpoints)}
         if not math.isfinite(epoch["train_loss"]):
             raise Diverged(f"training diverged in epoch {done + 1}; lower train.learning_rate")
         steps = (done + 1) * schedule.epoch_steps
@@ -81,6 +86,13 @@ def fit(
 
 def has_run_out(job: GradientJob, epochs: int, best_epoch: int) -> bool:
     return epochs >= job.train.epochs or epochs - best_epoch >= job.train.patience
+
+
+def differentiator(job: GradientJob, model: nn.Module, samples: Samples) -> Backward:
+    """`backward`, or its like as a CUDA graph. That cannot hold the hooks by which DDP averages gradients."""
+    if device_of(model).type == "cuda" and job.train.cuda_graphs and samples.staged and ranks.count() == 1:
+        return Graphed(model, samples, job.precision)
+    return partial(backward, ranks.replicate(model), samples, precision=job.precision)
 
 
 def backward(replica: nn.Module, samples: Samples, batch: Indices, precision: Precision) -> Tensor:
@@ -122,7 +134,7 @@ def _merit(job: GradientJob, task: Trainable, epoch: Epoch) -> tuple[float, floa
 def train_epoch(
     schedule: Schedule,
     state: State,
-    replica: nn.Module,
+    gradients: Backward,
     samples: Samples,
     advance: Callable[[float], None],
     checkpoints: Checkpoints | None = None,
@@ -131,11 +143,11 @@ def train_epoch(
     # Each epoch has its own seeds, so a resumed run goes on as an unbroken one would.
     torch.manual_seed(np.random.default_rng([job.seed, epoch, ranks.rank() + 1]).integers(2**32))
     rng = np.random.default_rng([job.seed, epoch]) if job.train.shuffle else None
-    total = _take_up(state) if state.step else torch.zeros((), device=device_of(replica))
-    replica.train()
+    total = _take_up(state) if state.step else torch.zeros((), device=device_of(state.model))
+    state.model.train()
     batches = plan_epoch(samples.media, job.train.batch_size, job.train.group_size, rng)
     for done, batch in enumerate(batches[state.step :], epoch * schedule.epoch_steps + state.step):
-        total += backward(replica, samples, batch, job.precision)
+        total += gradients(batch)
         step(state, schedule.learning_rate(done), schedule.average_weight(done), job.train.clip_norm)
         state.step += 1
         if checkpoints and checkpoints.is_due(done + 1):

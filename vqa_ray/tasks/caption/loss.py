@@ -5,21 +5,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from vqa_ray.tasks.caption.prefixes import Targets
+
 
 class SmoothedCrossEntropy(torch.autograd.Function):
-    """The summed loss of `logits` [tokens, vocabulary] on `targets` [tokens]."""
+    """The summed loss of `logits` [tokens, vocabulary], each of which can have several `targets`."""
 
     @staticmethod
-    def forward(context: Any, logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
-        log_probabilities = logits.log_softmax(1, dtype=torch.float32)
-        context.saved = log_probabilities, targets, smoothing
-        right = log_probabilities.gather(1, targets[:, None]).sum()
-        return -(1 - smoothing) * right - smoothing * log_probabilities.sum() / logits.shape[1]
+    def forward(context: Any, logits: Tensor, targets: Targets, smoothing: float) -> Tensor:
+        logs, weights = logits.log_softmax(1, dtype=torch.float32), targets.weights
+        places = targets.tokens * logs.shape[1] + targets.words
+        counts = weights.new_zeros(len(logs)).index_add_(0, targets.tokens, weights)
+        context.saved = logs, places, weights, counts, smoothing
+        return -(1 - smoothing) * (logs.take(places) * weights).sum() - smoothing * (logs.mean(1) * counts).sum()
 
     @staticmethod
     def backward(context: Any, scale: Tensor) -> tuple[Tensor, None, None]:
-        log_probabilities, targets, smoothing = context.saved
+        logs, places, weights, counts, smoothing = context.saved
         del context.saved  # It is overwritten here, so a second backward pass must fail.
-        gradient = log_probabilities.exp_().sub_(smoothing / log_probabilities.shape[1])
-        gradient[torch.arange(len(targets), device=targets.device), targets] -= 1 - smoothing
-        return gradient.mul_(scale), None, None
+        gradient = logs.exp_().sub_(smoothing / logs.shape[1]).mul_((scale * counts)[:, None])
+        gradient.view(-1).index_add_(0, places, scale * weights, alpha=smoothing - 1)
+        return gradient, None, None

@@ -4,12 +4,12 @@ from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from vqa_ray.tasks.caption.grounding import Grounding
+from vqa_ray.tasks.caption.prefixes import Prefixes
 from vqa_ray.tasks.caption.settings import CaptionSettings
-from vqa_ray.tasks.layers import Dropout, KeyValues, Layer, Memory
-from vqa_ray.tasks.packing import Packing, Rows
+from vqa_ray.tasks.layers import Dropout, KeyValues, Layer, Memory, linear
+from vqa_ray.tasks.packing import Rows
 
 
 class Context(NamedTuple):
@@ -67,12 +67,13 @@ class Captioner(nn.Module):
         words = self.words / 2 + self.grounding.words @ self.meanings
         return Context(words, tokens, projected, self.grounding.word_matches(features))
 
-    def forward(self, features: Tensor, words: Tensor, packing: Packing) -> Tensor:
-        """Logits [tokens, vocabulary] of the word after each of the packed `words` [tokens]."""
-        context = self.read(features)
-        hidden = self.dropout(self.embed(words, packing.positions, context))
+    def forward(self, features: Tensor, prefixes: Prefixes) -> Tensor:
+        """Logits [tokens, vocabulary] of the word after each of the `prefixes`."""
+        context, packing = self.read(features), prefixes.packing
+        hidden = self.dropout(self.embed(prefixes.words, prefixes.positions, context))
+        visible = packing.visible().tril()
         for index, layer in enumerate(self.layers):
-            hidden = layer(hidden, packing, context.memory(index))
+            hidden = layer(hidden, packing, visible, context.memory(index))
         return self.logits(hidden, packing.by_media.owners, context)
 
     def step(

@@ -24,12 +24,13 @@ from vqa_ray.datasets.files import tidy
 from vqa_ray.devices import device_of
 from vqa_ray.encoders import Tokens
 from vqa_ray.features.inputs import Indices
-from vqa_ray.features.table import Features, ranges
+from vqa_ray.features.table import Features
 from vqa_ray.tasks.caption.decoding import decode
 from vqa_ray.tasks.caption.grounding import Grounding, token_meanings
 from vqa_ray.tasks.caption.loss import SmoothedCrossEntropy
 from vqa_ray.tasks.caption.metrics import CaptionScorer, caption_scorer
 from vqa_ray.tasks.caption.model import Captioner
+from vqa_ray.tasks.caption.prefixes import PAST_THE_END, Prefixes
 from vqa_ray.tasks.caption.prior import best_constant_caption
 from vqa_ray.tasks.caption.settings import CaptionJob
 from vqa_ray.tasks.caption.vocabulary import (
@@ -42,8 +43,8 @@ from vqa_ray.tasks.caption.vocabulary import (
     word_openers,
     word_rarity,
 )
-from vqa_ray.tasks.packing import Packing
-from vqa_ray.tasks.task import Prediction, Samples, Shapes, predict_texts
+from vqa_ray.tasks.packing import Room
+from vqa_ray.tasks.task import Prediction, Samples, Shapes, Staged, predict_texts
 from vqa_ray.tasks.words import words
 from vqa_ray.workspace import Workspace
 
@@ -104,20 +105,22 @@ class CaptionTask:
         ids, lengths = self._token_ids(references.flatten().to_pylist())
         starts = (lengths + 1).cumsum() - (lengths + 1)
 
-        def loss(model: nn.Module, rows: Indices) -> Tensor:
-            device = device_of(model)
-            media, owners = clips.take(rows).distinct()
-            places = ranges(starts[rows], lengths[rows])
-            inputs, targets = torch.from_numpy(ids[np.stack([places, places + 1])]).to(device).long()
-            logits = model(media.to(device), inputs, Packing.of(lengths[rows], owners, device, causal=True))
-            return SmoothedCrossEntropy.apply(logits, targets, self.job.model.label_smoothing)
+        def lay_out(rows: Indices, room: Room) -> tuple[Tensor, Prefixes]:
+            files, owners = clips.take(rows).distinct()
+            places = np.arange(lengths[rows].max() + 1)
+            words = ids.take(starts[rows, None] + places, mode="clip").astype(np.int64)
+            prefixes = Prefixes.of(np.where(places <= lengths[rows, None], words, PAST_THE_END), owners, room)
+            return files.take(np.arange(prefixes.packing.by_media.height) % len(files)).stacked(), prefixes
 
-        return Samples(clips.starts, lengths, loss)
+        def loss(model: nn.Module, batch: tuple[Tensor, Prefixes]) -> Tensor:
+            return SmoothedCrossEntropy.apply(model(*batch), batch[1].targets, self.job.model.label_smoothing)
+
+        return Samples(clips.starts, lengths, Staged(lay_out, loss))
 
     def predict_batch(self, model: Captioner, examples: pa.Table, features: Features) -> list[Prediction]:
         media, owners = features["media"].distinct()
         predictions: list[Prediction] = []
-        for best in decode(model, media.to(device_of(model)), self.job.decode, self.rarity):
+        for best in decode(model, media.stacked().to(device_of(model)), self.job.decode, self.rarity):
             captions = list(map(self.spell, best))
             predictions.append(
                 {"caption": captions[0]} | ({"captions": captions} if self.job.decode.n_best > 1 else {})

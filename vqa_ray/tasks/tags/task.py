@@ -188,7 +188,7 @@ class TagsTask:
 
     def _pooled(self, features: Features) -> Tensor:
         """The mean of each file's frames' summaries [files, width]."""
-        tokens = features["media"].packed().unflatten(0, (len(features["media"]), -1))
+        tokens = features["media"].stacked()
         return tokens[:, summary_places(self.job.features, tokens.shape[1])].mean(1, dtype=torch.float32)
 
     def _spelt(self, tags: Tensor) -> list[list[str]]:

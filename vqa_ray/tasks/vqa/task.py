@@ -15,6 +15,7 @@ from safetensors.torch import load_model, save_model
 from scipy.sparse import csr_array
 from torch import Tensor, nn
 
+from vqa_ray.devices import sent
 from vqa_ray.errors import UserError, some
 from vqa_ray.features.inputs import Indices, distinct
 from vqa_ray.features.store import FeatureStore
@@ -102,8 +103,9 @@ class VqaTask(ABC, Generic[J]):
 
         def loss(model: nn.Module, rows: Indices) -> Tensor:
             logs, wanted = read(model, answerable[rows]).logits, ranges(targets.indptr[rows], counts[rows])
-            places = np.repeat(np.arange(len(rows)), counts[rows]), targets.indices[wanted]
-            total = -(logs[places] * torch.from_numpy(targets.data[wanted]).to(logs.device)).sum()
+            flat = np.repeat(np.arange(len(rows)), counts[rows]) * logs.shape[1] + targets.indices[wanted]
+            places, weights = sent((torch.from_numpy(flat), torch.from_numpy(targets.data[wanted])), logs.device)
+            total = -(logs.flatten().index_select(0, places) * weights).sum()
             if not smoothing:
                 return total
             evenly = logs.nan_to_num(torch.nan, neginf=0).sum(1) / (logs > -torch.inf).sum(1)

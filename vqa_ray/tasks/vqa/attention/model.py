@@ -29,15 +29,16 @@ class Member(nn.Module):
             self.meanings = nn.Parameter(0.7 * torch.randn(meaning, width) * width**-0.5)
             self.gates = nn.Parameter(0.02 * torch.randn(width, 2))
 
-    def forward(self, images: Tensor, questions: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:
-        """A state [questions, width], and the last layer's attention [questions, tokens of an image]."""
+    def forward(self, images: Tensor, questions: Tensor, packing: Packing, count: int) -> tuple[Tensor, Tensor]:
+        """A state [count, width] for each question, and the last layer's attention [count, tokens of an image]."""
         memory, hidden = self.memory(images), self.question(questions.float()).float()
-        *layers, last = self.layers
+        (*layers, last), visible = self.layers, packing.visible()
         for layer in layers:
-            hidden = layer(hidden, packing, layer.project_memory(memory))
-        hidden, projected = last.read_text(hidden, packing), last.project_memory(memory)
+            hidden = layer(hidden, packing, visible, layer.project_memory(memory))
+        hidden, projected = last.read_text(hidden, packing.by_fit, visible), last.project_memory(memory)
         attention = last.attention(hidden, packing.by_media, projected)
-        return self.norm(packing.mean(last.read_media(hidden, packing.by_media, projected))), packing.mean(attention)
+        hidden = last.read_media(hidden, packing.by_media, projected)
+        return self.norm(packing.mean(hidden, count)), packing.mean(attention, count)
 
 
 class Answerer(nn.Module):
@@ -65,7 +66,7 @@ class Answerer(nn.Module):
         matches = self.grounding.matches(images) if self.grounding else None
         logs, attentions = [], []
         for member in self.members:
-            state, attention = member(images, questions, packing)
+            state, attention = member(images, questions, packing, len(by_image.slots))
             logits = member.answers(state)
             if self.grounding and matches:
                 # Mostly the text tower's meaning, so that a rare answer behaves as its common kin do.

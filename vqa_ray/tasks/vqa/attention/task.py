@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from vqa_ray.devices import device_of
+from vqa_ray.devices import device_of, sent
 from vqa_ray.encoders import Tokens
 from vqa_ray.features.inputs import Indices
 from vqa_ray.features.table import Features
@@ -52,11 +52,9 @@ class AttentionTask(VqaTask[AttentionJob]):
 
     def reader(self, examples: pa.Table, features: Features) -> Reader:
         def read(model: nn.Module, rows: Indices) -> Reading:
-            device, questions = device_of(model), features["question"].take(rows)
-            images, owners = features["media"].take(rows).distinct()
-            packing = Packing.of(questions.lengths, owners, device, causal=False)
-            by_image = Rows.of(owners, np.ones_like(owners), device)
-            logs, attention = model(images.to(device), questions.packed().to(device), packing, by_image)
+            questions, (images, owners) = features["question"].take(rows), features["media"].take(rows).distinct()
+            layout = Packing.of(questions.lengths, owners), Rows.of(owners, np.ones_like(owners))
+            logs, attention = model(*sent((images.stacked(), questions.packed(), *layout), device_of(model)))
             return Reading(logs, None if model.training else self._on_the_grid(attention))
 
         return read

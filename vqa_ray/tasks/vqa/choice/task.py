@@ -13,11 +13,11 @@ from scipy.sparse import csr_array
 from torch import Tensor, nn
 
 from vqa_ray.datasets.examples import with_column
-from vqa_ray.devices import device_of
+from vqa_ray.devices import device_of, sent
 from vqa_ray.errors import UserError
 from vqa_ray.features.inputs import Indices, spread
 from vqa_ray.features.store import FeatureStore
-from vqa_ray.features.table import Features, ranges, take
+from vqa_ray.features.table import Features, FeatureTable, ranges, take
 from vqa_ray.tasks.task import Shapes
 from vqa_ray.tasks.vqa.answers import shares
 from vqa_ray.tasks.vqa.choice.counting import counting_questions
@@ -101,21 +101,22 @@ class ChoiceTask(VqaTask[ChoiceJob]):
             distinct, firsts, inverse = np.unique(batch["choices"].places(), return_index=True, return_inverse=True)
             places = np.full((len(rows), counts[rows].max()), -1)
             places[np.arange(places.shape[1]) < counts[rows, None]] = inverse
-            choices, ids = batch["choices"].tokens[distinct], known[ranges(starts[rows], counts[rows])[firsts]]
-            inputs = torch.cat(vectors, 1), choices, torch.from_numpy(ids), torch.from_numpy(places)
-            return Reading(model(*(tensor.to(device) for tensor in inputs)))
+            choices = FeatureTable(batch["choices"].tokens, distinct, np.ones_like(distinct)).packed()
+            ids = known[ranges(starts[rows], counts[rows])[firsts]]
+            inputs = sent((choices, torch.from_numpy(ids), torch.from_numpy(places)), device)
+            return Reading(model(torch.cat(sent(vectors, device), 1), *inputs))
 
         return read
 
     def _captions(self, batch: Features, model: nn.Module) -> Tensor:
         """The mean of the given and the generated ones."""
-        size = len(batch["choices"])
-        sums, counts = torch.zeros(size, batch["choices"].tokens.shape[1]), torch.zeros(size, 1)
+        size, device = len(batch["choices"]), device_of(model)
+        sums, counts = torch.zeros(size, batch["choices"].tokens.shape[1], device=device), torch.zeros(size, 1)
         for name in [
             name for name in ("captions", "generated_captions") if name in batch and batch[name].lengths.any()
         ]:
             weights = torch.from_numpy(batch[name].lengths)[:, None]
             if name == "captions" and model.training:  # An upload seldom comes with any.
                 weights = weights * (torch.rand(size, 1) >= self.job.captions.dropout)
-            sums, counts = sums + weights * batch[name].means(), counts + weights
-        return sums / counts.clamp(min=1)
+            sums, counts = sums + sent(weights, device) * sent(batch[name].means(), device), counts + weights
+        return sums / sent(counts.clamp(min=1), device)

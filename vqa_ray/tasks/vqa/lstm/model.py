@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from vqa_ray.devices import sent
 from vqa_ray.features.inputs import Indices
 from vqa_ray.tasks.layers import BatchNorm, Dropout
 from vqa_ray.tasks.vqa.lstm.recurrence import last_states
@@ -62,8 +63,8 @@ class CnnLstm(nn.Module):
         steps, ranks = np.nonzero(np.arange(lengths.max())[:, None] < lengths[order])
         words, sizes = words[(lengths.cumsum() - lengths)[order[ranks]] + steps], np.bincount(steps)
         if images.is_cuda:
-            vectors = self.embedding(torch.from_numpy(words).to(images.device))
-            packed = PackedSequence(vectors, torch.from_numpy(sizes), torch.from_numpy(order).to(images.device))
+            ids, longest_first = sent((torch.from_numpy(words), torch.from_numpy(order)), images.device)
+            packed = PackedSequence(self.embedding(ids), torch.from_numpy(sizes), longest_first)
             return self.answer(images, *self.lstm(packed)[1])
         distinct, places = map(torch.from_numpy, np.unique(words, return_inverse=True))
         lasts = torch.from_numpy((sizes.cumsum() - sizes)[lengths - 1] + np.argsort(order))

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from vqa_ray.datasets.vectors import read_vectors
-from vqa_ray.devices import device_of
+from vqa_ray.devices import device_of, sent
 from vqa_ray.features.inputs import Indices
 from vqa_ray.features.keys import file_key
 from vqa_ray.features.table import Features, ranges
@@ -47,7 +47,7 @@ class LstmTask(VqaTask[LstmJob]):
         starts = lengths.cumsum() - lengths
 
         def read(model: nn.Module, rows: Indices) -> Reading:
-            images = features["media"].take(rows).means().to(device_of(model))
+            images = sent(features["media"].take(rows).means(), device_of(model))
             return Reading(model(images, words[ranges(starts[rows], lengths[rows])], lengths[rows]))
 
         return read
