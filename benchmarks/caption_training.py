@@ -17,7 +17,7 @@ from benchmarks.jobs import captioned, job_of, random_features
 from benchmarks.padded import PaddedCaptioner, captions_of
 from benchmarks.timing import Work, check, race, report
 from vqa_ray.config import Precision
-from vqa_ray.devices import autocast, local_device, uses_bf16
+from vqa_ray.devices import autocast, keep_freed_memory, local_device, uses_bf16
 from vqa_ray.features.inputs import Indices
 from vqa_ray.features.table import Features, resident
 from vqa_ray.tasks.caption.model import Captioner
@@ -56,6 +56,7 @@ def set_up(annotations: Path | None, precision: Precision, tokens: int) -> Setup
 
 
 def ours(precision: Precision, annotations: Path | None, tokens: int = TOKENS) -> Work:
+    keep_freed_memory(training=True)
     task, _, _, samples, model, batches = set_up(annotations, precision, tokens)
     state, gradients = State(model, {}, 0.01), loop.differentiator(task.job, model, samples)
     with torch.no_grad():

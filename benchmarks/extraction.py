@@ -53,23 +53,24 @@ def ours(on_ray: bool, job: Job, stream: Stream, paths: list[Path]) -> Work:
             else:
                 loaded(stream)
                 list(encode_here(sources, store, False, job, CORES))
-            return next(store.read([*sources][:1]))[1]
+            stored = dict(store.read(sources))
+        return np.array([stored[key] for key in sources])
 
     return work
 
 
 def encoded(stream: Stream, inputs: list[bytes], threads: int) -> np.ndarray:
     torch.set_num_threads(threads)
-    return loaded(stream)(inputs)[0]
+    return np.array(loaded(stream)(inputs))
 
 
 def bare(processes: int, job: Job, stream: Stream, paths: list[Path]) -> Work:
     inputs = [stream.decode(read_media(path)) for path in paths]
     if processes == 1:
         return partial(encoded, stream, inputs, CORES)
-    pool, shares = ProcessPoolExecutor(processes, get_context("spawn")), [inputs[n::CORES] for n in range(CORES)]
+    pool, shares = ProcessPoolExecutor(processes, get_context("spawn")), np.split(np.array(inputs, object), CORES)
     Finalize(None, pool.shutdown, exitpriority=100)
-    return lambda: [*pool.map(encoded, repeat(stream), shares, repeat(1))].pop(0)
+    return lambda: np.concatenate([*pool.map(encoded, repeat(stream), shares, repeat(1))])
 
 
 def measure(options: Namespace) -> None:

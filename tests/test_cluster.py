@@ -114,7 +114,7 @@ def test_evaluate_gives_the_runs_scores(trained):
 
 def test_a_nightly_predict_does_only_what_is_new_and_loses_nothing(trained, toys, tmp_path):
     workspace, out = trained[0], tmp_path / "captions.parquet"
-    draw_images(tmp_path / "drawn", 45)
+    draw_images(tmp_path / "drawn", 265)
     (bucket := tmp_path / "bucket").mkdir()
     images = sorted((tmp_path / "drawn" / "images").iterdir())
 
@@ -125,16 +125,16 @@ def test_a_nightly_predict_does_only_what_is_new_and_loses_nothing(trained, toys
         return result, "device:" in log, pq.read_table(out).to_pylist()
 
     (bucket / "half-uploaded.mp4").write_bytes(b"junk")
-    result, on_ray, first = night(images[:40])
-    assert (result["files"], on_ray) == ({"predicted": 40, "reused": 0, "failed": 1}, True)
+    result, on_ray, first = night(images[:260])
+    assert (result["files"], on_ray) == ({"predicted": 260, "reused": 0, "failed": 1}, True)
     assert {row["model"] for row in first} == {"caption/1"}
     assert all(row["content_hash"] == sha256(Path(row["media"]).read_bytes()).hexdigest() for row in first)
     assert [(Path(row["media"]).name, row["caption"]) for row in first if row["error"]] == [("half-uploaded.mp4", None)]
 
-    shutil.copy(images[40], bucket / "half-uploaded.mp4")
-    shutil.copy(images[41], bucket / os.fsdecode(b"caf\xe9.jpg"))
-    result, on_ray, second = night(images[42:])
-    assert (result["files"], on_ray) == ({"predicted": 5, "reused": 40, "failed": 0}, False)
+    shutil.copy(images[260], bucket / "half-uploaded.mp4")
+    shutil.copy(images[261], bucket / os.fsdecode(b"caf\xe9.jpg"))
+    result, on_ray, second = night(images[262:])
+    assert (result["files"], on_ray) == ({"predicted": 5, "reused": 260, "failed": 0}, False)
     assert all(row in second for row in first if not row["error"])
     assert result["earlier_out"] is None
 
@@ -199,16 +199,17 @@ def test_serve_predict_and_pyfunc_agree(trained, toys, tmp_path):
     assert not listening(port)
 
 
-def test_extraction_killed_halfway_resumes_with_nothing_lost_or_doubled(toys, workspace, tmp_path):
+@pytest.mark.parametrize(("frames", "addresses"), [(1, set()), (64, {"127.0.0.1"})], ids=["here", "on Ray Data"])
+def test_extraction_killed_halfway_resumes_with_nothing_lost_or_doubled(toys, workspace, tmp_path, frames, addresses):
     draw_images(data := tmp_path / "data", 400)
-    arguments = ["extract", "vqa", *toys.overrides("vqa", data), "features.size=320"]
-    job = toys.job("vqa", "features.size=320", data=data)
+    settings = "features.size=320", f"features.frames={frames}"
+    arguments, job = ["extract", "vqa", *toys.overrides("vqa", data), *settings], toys.job("vqa", *settings, data=data)
     dataset, streams = Dataset.read(job, workspace), pin_streams(job, workspace)
     store = stores_of(streams, workspace)["media"]
 
     with background(command(workspace, *arguments)) as process:
         wait_for(store.locate, process)
-        assert listeners(process) == {"127.0.0.1"}
+        assert listeners(process) == addresses
         wait_for(lambda: len(store.locate()) >= 100, process)
         kill(process)
     before = len(store.locate())

@@ -9,6 +9,7 @@ from PIL import Image
 
 from vqa_ray import media
 from vqa_ray.config import ImageFeatures
+from vqa_ray.encoders.drawings import drawing
 from vqa_ray.errors import MediaError
 from vqa_ray.media import decord_video, video
 from vqa_ray.media.files import media_files
@@ -24,6 +25,8 @@ RECIPES = {
     "h264, B-frames in AVI": ("avi", "h264", {"x264-params": "keyint=12:bframes=2:b-adapt=0"}),
     "h264 in MPEG-TS": ("mpegts", "h264", {"g": "9"}),
     "hevc, open GOP": ("mp4", "hevc", {"x265-params": "keyint=10:open-gop=1:log-level=none"}),
+    "hevc, two temporal layers": ("mp4", "hevc", {"x265-params": "keyint=20:temporal-layers=2:log-level=none"}),
+    "hevc, three in Matroska": ("matroska", "hevc", {"x265-params": "keyint=24:temporal-layers=3:log-level=none"}),
     "vp9": ("webm", "libvpx-vp9", {"g": "15", "cpu-used": "8"}),
     "mpeg4, B-frames": ("mp4", "mpeg4", {"g": "10", "bf": "2"}),
     "mpeg2": ("mpeg", "mpeg2video", {"g": "10", "bf": "2"}),
@@ -161,6 +164,21 @@ def test_images_give_the_same_upright_picture_however_they_are_saved():
     assert clean[0, [0, 0, -1, -1], [0, -1, 0, -1], 0].tolist() == [40, 255, 120, 200]
     for content in variants:
         assert np.abs(media.decode(content, settings) - clean).mean() < 2
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_picture_is_resized_as_pillow_resizes_it(seed):
+    rng = np.random.default_rng(seed)
+    size, name = int(rng.integers(16, 100)), ["bicubic", "bilinear"][seed % 2]
+    picture = Image.fromarray(drawing(seed, 300)).resize(tuple(np.exp(rng.uniform(0, 7, 2)).astype(int)))
+    (ours,) = media.decode(saved(picture, "PNG"), ImageFeatures(size=size, interpolation=name))
+    assert abs(ours.astype(int) - picture.resize((size, size), Image.Resampling[name.upper()])).mean() < 0.35
+
+
+@pytest.mark.parametrize(("recipe", "skips"), [("hevc, open GOP", True), ("hevc, three in Matroska", False)])
+def test_hevc_frames_are_skipped_only_with_one_temporal_layer(recipe, skips):
+    with av.open(BytesIO(make_video(*RECIPES[recipe]))) as container:
+        assert video._marks_unreferenced(container.streams.video[0].codec_context) == skips
 
 
 def test_an_animated_gif_is_a_clip():

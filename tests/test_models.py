@@ -9,6 +9,7 @@ from benchmarks.padded import PaddedCaptioner, renamed
 from tests.captioners import DEVICES, KINDS, SHAPE, captioner
 from vqa_ray.devices import autocast
 from vqa_ray.tasks.caption.grounding import token_meanings
+from vqa_ray.tasks.caption.prefixes import PAST_THE_END, TREE_CAPTIONS, Prefixes
 from vqa_ray.tasks.caption.settings import Vocabulary
 from vqa_ray.tasks.caption.task import CaptionTask
 from vqa_ray.tasks.caption.vocabulary import END, START, encode, fit_tokenizer, spellings
@@ -35,6 +36,24 @@ def test_the_packed_step_equals_the_padded_one_in_loss_and_gradients(toys, seed,
     theirs.backward()
     gradients = renamed({name: weight.grad for name, weight in model.named_parameters()}, task.job.model.layers)
     torch.testing.assert_close(gradients, {name: weight.grad for name, weight in padded.named_parameters()})
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_word_of_a_tree_sees_its_own_captions_beginning_and_nothing_else(seed):
+    rng = np.random.default_rng(seed)
+    owners = np.unique(rng.integers(4, size=rng.integers(1, 60)), return_inverse=True)[1]
+    captions = [[START, *rng.integers(5, 7, rng.integers(1, 6))] for _ in owners]
+    rows = np.array([caption + [PAST_THE_END] * (6 - len(caption)) for caption in captions])
+    words, positions, packing, targets = Prefixes.of(rows, owners, lambda name, needed: needed + 3 * (seed % 2))
+    sees, places = packing.visible().tril().flatten(0, 2)[packing.by_fit.slots], packing.by_fit.spread(words[:, None])
+    read = [tuple(places[row, seen, 0].tolist()) for row, seen in zip(packing.by_fit.owners, sees, strict=True)]
+    terms = [(int(token), int(word)) for token, word, weight in zip(*targets, strict=True) if weight]
+    found = [(int(packing.by_media.owners[token]), read[token], int(positions[token]), word) for token, word in terms]
+    pairs = zip(owners, captions, strict=True)
+    expected = [(owner, tuple(text[:n]), n - 1, text[n]) for owner, text in pairs for n in range(1, len(text))]
+    assert sorted(found) == sorted(expected)
+    if np.bincount(owners).max() <= TREE_CAPTIONS:
+        assert len({token for token, _ in terms}) == len({term[:2] for term in expected})
 
 
 def test_attention_rows_are_nearly_full():

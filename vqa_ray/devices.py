@@ -28,11 +28,12 @@ def limit_kernel_caches(capacity: int) -> None:
         os.environ.setdefault(name, str(capacity))
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(training: bool = False) -> None:
     """glibc returns each layer's activations to the system, and faulting them in again can take a third of the time."""
-    # Blocks over 10 MiB are mostly uploads. Kept, they would stay in the arena of each thread that ever held one.
+    # Except in training, blocks over 10 MiB are mostly files. Kept, they would stay in the arena of each thread.
+    kept, largest = (1024, 32) if training else (128, 10)
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        for option, mebibytes in (M_TRIM_THRESHOLD, 128), (M_TOP_PAD, 64), (M_MMAP_THRESHOLD, 10):
+        for option, mebibytes in (M_TRIM_THRESHOLD, kept), (M_TOP_PAD, 64), (M_MMAP_THRESHOLD, largest):
             mallopt(option, mebibytes * 2**20)
 
 

@@ -58,7 +58,10 @@ class Memory(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """[files, tokens, width] from float16 `features` [files, tokens, feature width]."""
-        return self.project(self.dropout(self.norm(features.float()))) + self.positions
+        return self.content(features) + self.positions
+
+    def content(self, features: Tensor) -> Tensor:
+        return self.project(self.dropout(self.norm(features.float())))
 
 
 class Layer(nn.Module):
@@ -84,10 +87,13 @@ class Layer(nn.Module):
         )
         self.dropout = Dropout(settings.dropout)
 
-    def project_memory(self, memory: Tensor) -> KeyValues:
-        """Keys and values [files, heads, tokens, head width] for `memory` [files, tokens, width]."""
+    def project_memory(self, memory: Tensor, positions: Tensor | None = None) -> KeyValues:
+        """Keys and values [files, heads, tokens, head width] for `memory` [files, tokens, width] + `positions`."""
         # Once for each file, not for each of its texts: this would otherwise be most of the step.
-        keys, values = self.cross_kv(memory).chunk(2, -1)
+        projected = self.cross_kv(memory)
+        if positions is not None:
+            projected += nn.functional.linear(positions, self.cross_kv.weight)
+        keys, values = projected.chunk(2, -1)
         return self._heads(keys).contiguous(), self._heads(values).contiguous()
 
     def forward(self, tokens: Tensor, packing: Packing, visible: Tensor, memory: KeyValues | Tensor) -> Tensor:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from vqa_ray.config import GradientJob, Precision
-from vqa_ray.devices import autocast, device_of
+from vqa_ray.devices import autocast, device_of, keep_freed_memory
 from vqa_ray.errors import Diverged
 from vqa_ray.features.inputs import Indices
 from vqa_ray.features.table import Features, resident, take
@@ -51,6 +51,7 @@ def fit(
     Every rank calls `report` after each epoch, and `advance` after each step with the epochs done so far.
     Only the first rank asks `stop`, after each epoch.
     """
+    keep_freed_memory(training=True)
     torch.manual_seed(job.seed)
     shapes = {column: table.shape for column, table in train.features.items()}
     on_device = resident([train.features, val.features if val else {}], device)
@@ -108,8 +109,10 @@ def backward(replica: nn.Module, samples: Samples, batch: Indices, precision: Pr
 
 def step(state: State, learning_rate: float, average_weight: float, clip_norm: float = 1.0) -> None:
     """Applies the gradients, and moves the averaged weights `average_weight` of the way to the new ones."""
-    if clip_norm:
-        nn.utils.clip_grad_norm_(state.model.parameters(), clip_norm, foreach=True)
+    if clip_norm:  # Fused Adam divides the gradients by this as it reads them, which spares a pass.
+        gradients = [weight.grad for weight in state.model.parameters() if weight.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, foreach=True)
+        state.optimizer.grad_scale = (norm / clip_norm).clamp(min=1)  # type: ignore[attr-defined]
     for group in state.optimizer.param_groups:
         group["lr"] = learning_rate
     state.optimizer.step()

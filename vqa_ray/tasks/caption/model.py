@@ -59,8 +59,11 @@ class Captioner(nn.Module):
 
     def read(self, features: Tensor, project: bool = True) -> Context:
         """Reads `features` [clips, tokens, feature width]. To `project` them pays if enough words will attend."""
-        tokens = self.memory(features)
-        projected = [layer.project_memory(tokens) for layer in self.layers] if project else []
+        content, positions = self.memory.content(features), self.memory.positions
+        tokens = content + positions
+        # If only the positions learn, their gradient apart takes one clip's work, and not every clip's.
+        parts = (content, positions) if torch.is_grad_enabled() and not content.requires_grad else (tokens, None)
+        projected = [layer.project_memory(*parts) for layer in self.layers] if project else []
         if not self.grounding:
             return Context(self.words, tokens, projected, None)
         # Mostly the text tower's meaning, so that a rare word behaves as its common kin do.
