@@ -47,7 +47,7 @@ class Setup(NamedTuple):
 def set_up(annotations: Path | None, precision: Precision, tokens: int) -> Setup:
     job, examples = job_of("caption", *SETTINGS, f"precision={precision}"), captioned(annotations)
     task, examples = CaptionTask.fit(job, examples, None), examples.slice(0, CLIPS)
-    (features,) = resident([{"media": random_features(CLIPS, tokens, WIDTH)}], DEVICE)
+    features = resident({"media": random_features(CLIPS, tokens, WIDTH)}, DEVICE)
     samples = task.samples(examples, features)
     torch.manual_seed(0)
     model = task.build_model({"media": (tokens, WIDTH)}).to(DEVICE)

@@ -59,7 +59,7 @@ def ratios(case: str, paths: list[Path], rounds: int) -> tuple[float, float]:
     peer = max(PEERS, key=lambda name: median(laps[name].rates))
     return (
         report(f"decoding, {case}", "clips/s", laps["ours"], peer, laps[peer]),
-        report(f"keyframes, {case}", "clips/s", laps["keyframes"], peer, laps[peer]),
+        report(f"keyframes, {case}", "clips/s", laps["keyframes"], f"{peer}'s even frames", laps[peer]),
     )
 
 

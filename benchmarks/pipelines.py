@@ -3,6 +3,7 @@
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +15,7 @@ from benchmarks import footage
 from benchmarks.jobs import coco_data, cosine, light_encoder, run
 from benchmarks.timing import Lap, Work, check, race, report, seconds
 from vqa_ray.features.keys import content_key
+from vqa_ray.pipeline.extract import SOME_FRAMES
 
 SIGLIP = "google/siglip2-base-patch16-224"
 PEERS = {"DataLoader": "loader", "Ray Data": "ray_data", "Daft": "daft_frame"}
@@ -51,11 +53,11 @@ def afresh(extract: partial[Lap]) -> Work:
     return work
 
 
-def compare(case: str, paths: list[Path], encoder: str, frames: int, rounds: int) -> None:
-    extractors = {"ours": ours} | {peer: partial(theirs, script) for peer, script in PEERS.items()}
+def compare(case: str, paths: list[Path], encoder: str, frames: int, peers: Collection[str], rounds: int) -> None:
+    extractors = {"ours": ours} | {peer: partial(theirs, PEERS[peer]) for peer in peers}
     sides = {name: partial(afresh, partial(extract, paths, encoder, frames)) for name, extract in extractors.items()}
-    laps = race(sides, len(paths), rounds)
-    for peer in PEERS:
+    laps = race(sides, len(paths), rounds, cold=True)
+    for peer in peers:
         alike = cosine(laps["ours"].output, laps[peer].output)
         check(alike > LEAST_COSINE, f"{case}: {peer}'s features have a cosine of {alike:.3f} to ours")
         report(f"extract, {case}", "files/s", laps["ours"], peer, laps[peer])
@@ -63,8 +65,14 @@ def compare(case: str, paths: list[Path], encoder: str, frames: int, rounds: int
 
 def measure(options: Namespace) -> None:
     light = light_encoder(options.folder / "light")
-    for name, encoder, images, clips in ("a light encoder", light, 4000, 200), ("SigLIP", SIGLIP, 96, 12):
-        for kind, originals, count, frames in ("images", options.photos, images, 1), ("clips", options.clips, clips, 8):
-            with TemporaryDirectory() as folder:
-                paths = footage.distinct_copies(originals, Path(folder), count)
-                compare(f"{count} {kind}, {name}", paths, encoder, frames, options.rounds)
+    cases = [
+        ("images, a light encoder", options.photos, 4000, light, 1, PEERS),
+        ("clips, a light encoder", options.clips, 200, light, 8, PEERS),
+        ("images, SigLIP", options.photos, 96, SIGLIP, 1, PEERS),
+        ("clips, SigLIP", options.clips, 12, SIGLIP, 8, PEERS),
+        # Only so many take ours through Ray Data.
+        ("images, a light encoder", options.photos, SOME_FRAMES + 1000, light, 1, ["DataLoader"]),
+    ]
+    for name, originals, count, *rest in cases:
+        with TemporaryDirectory() as folder:
+            compare(f"{count} {name}", footage.distinct_copies(originals, Path(folder), count), *rest, options.rounds)

@@ -9,6 +9,7 @@ import torch
 from benchmarks.jobs import cosine, job_of
 from benchmarks.timing import Work, check, race, record, report
 from vqa_ray.devices import keep_freed_memory, uses_bf16
+from vqa_ray.encoders import int8
 from vqa_ray.encoders.weights import pin
 from vqa_ray.features.stream import Stream
 from vqa_ray.media.files import media_files, read_media
@@ -25,6 +26,9 @@ def encoding(paths: list[Path], *overrides: str) -> Work:
 
 
 def measure(options: Namespace) -> None:
+    if not int8.is_supported(torch.device("cpu")):
+        print("int8: this CPU has no VNNI")
+        return
     paths = media_files(options.photos)[:PHOTOS]
     # With float32, the rest of the model is as on a CPU that has no bf16.
     for name in ["float32"] + ["bf16"] * uses_bf16(torch.device("cpu"), "auto"):

@@ -64,7 +64,7 @@ def measure(options: Namespace) -> None:
     trainers |= {"two": (partial(on_ray, 1), 2), "one": (partial(on_ray, 1), 1)}
     sides = {name: partial(training, *trainer, options.annotations) for name, trainer in trainers.items()}
     captions = sum(map(len, captioned(options.annotations)["references"][:CLIPS].to_pylist()))
-    laps = race(sides, (EPOCHS - 1) * captions, options.rounds)
+    laps = race(sides, (EPOCHS - 1) * captions, options.rounds, cold=True)
     losses = [side.output for side in laps.values()]
     check(np.allclose(losses, losses[0], rtol=0.02), f"the last losses are {losses}")
     report("Ray Train, one worker on all cores", "captions/s", laps["all"], "without Ray", laps["plain"])

@@ -18,7 +18,6 @@ Side = Callable[[], Work]
 ROWS: list[dict[str, Any]] = []
 """All that has been reported."""
 CORES = psutil.cpu_count() or 1
-SAMPLING_S = 0.1
 
 
 class Lap(NamedTuple):
@@ -60,18 +59,23 @@ def alone(work: Callable[..., None], *arguments: object) -> None:
         pool.submit(work, *arguments).result()
 
 
-def race(sides: Mapping[str, Side], amount: float, rounds: int, cores: int | None = None) -> dict[str, Laps]:
-    """Each side in a process of its own, in turn. A first round, which is not timed, gives its output and memory."""
+def race(
+    sides: Mapping[str, Side], amount: float, rounds: int, cores: int | None = None, cold: bool = False
+) -> dict[str, Laps]:
+    """Each side in a process of its own, in turn.
+
+    A first round gives its output and memory. That only warms it up, unless the work starts `cold` every time.
+    """
     with ExitStack() as stack:
         pools, laps = {name: stack.enter_context(_new_process()) for name in sides}, {}
         for name, pool in pools.items():
             process = psutil.Process(pool.submit(_set_up, sides[name], cores).result())
             first, peak = pool.submit(_run), 0.0
             while not peak or not first.done():
-                wait([first], SAMPLING_S)
+                wait([first], 2 if cold else 0.1)  # Reading a process's memory takes some 10 ms.
                 peak = max(peak, megabytes([process, *process.children(recursive=True)]))
-            laps[name] = Laps([], peak, first.result().output)
-        for _ in range(rounds):
+            laps[name] = Laps([amount / first.result().seconds] * cold, peak, first.result().output)
+        for _ in range(rounds - cold):
             for name, pool in pools.items():
                 laps[name].rates.append(amount / pool.submit(_run).result().seconds)
     return laps

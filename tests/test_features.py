@@ -1,12 +1,13 @@
 import os
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 
 from vqa_ray.errors import UserError
 from vqa_ray.features import keys as keys_module
-from vqa_ray.features import parts
+from vqa_ray.features import local, parts
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.keys import content_key, file_keys
 from vqa_ray.features.shards import decode_shard, encode_shard, shards_of
@@ -113,6 +114,19 @@ def test_a_bad_file_costs_that_file_only(toys, store, tmp_path):
     junk, fine, stale, gone = outcome["error"].to_pylist()
     assert ("known format" in junk, fine, "changed" in stale, "No such file" in gone) == (True, None, True, True)
     assert features.keys() == {keys[1]}
+
+
+@pytest.mark.parametrize("way", [local._on_cores, local._on_a_gpu])
+def test_threads_give_each_file_its_own_features(toys, store, way):
+    paths = sorted((toys.root / "caption" / "videos").iterdir())[:21]
+    sources, encoder = (
+        {content_key(path.read_bytes()): str(path) for path in paths},
+        store.stream.encoder(False, "float32"),
+    )
+    shards = way(shards_of(sources, 2), partial(decode_shard, stream=store.stream, seconds=60), encoder, 3)
+    found = {key: tokens for _, features in shards for key, tokens in features.items()}
+    expected = encoder([store.stream.decode(path.read_bytes()) for path in paths])
+    np.testing.assert_allclose([found[key] for key in sources], expected, atol=3e-3)
 
 
 def test_losses_are_counted_and_limited(toys, workspace, tmp_path):

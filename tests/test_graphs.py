@@ -53,7 +53,7 @@ def test_a_graph_gives_the_plain_steps_loss_and_gradients_as_batches_and_weights
     monkeypatch.setattr(graphs, "captured", lambda work: captures.append(work) or capture(work))
     task, examples, features, model = captioner(toys, kind, device, seed)
     samples, rng = (
-        task.samples(examples, *resident([{"media": features}], torch.device(device))),
+        task.samples(examples, resident({"media": features}, torch.device(device))),
         np.random.default_rng(0),
     )
     graphed, state = graphs.Graphed(model, samples, "float32"), State(model, {}, 0)
@@ -87,7 +87,7 @@ def test_a_step_clips_as_torch_does(toys, clip_norm, device):
 def test_on_cuda_features_are_resident_and_no_step_waits_for_the_gpu(toys, workspace, name):
     job, cuda = toys.job(name, "model.dropout=0.1"), torch.device("cuda")
     _, task, train, _ = prepare(job, workspace)
-    (features,) = resident([train.features], cuda)
+    features = resident(train.features, cuda)
     assert all(table.tokens.is_cuda for table in features.values())
     state = State(task.build_model({name: table.shape for name, table in features.items()}).to(cuda), {}, 0)
     samples = task.samples(train.examples, features)

@@ -1,5 +1,6 @@
 """The faster ways to run a frozen model, against the model as its library runs it."""
 
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 
 import numpy as np
@@ -109,11 +110,22 @@ def test_compiled_layers_share_one_graph_and_give_the_same_features(vit, monkeyp
     expected = encoder(pictures)
 
     def counting(graph, inputs):
-        graphs.append(graph)
-        return torch._dynamo.lookup_backend("inductor")(graph, inputs) if device == "cuda" else graph
+        graphs.append(torch._dynamo.lookup_backend("inductor")(graph, inputs) if device == "cuda" else graph)
+        return graphs[-1]
 
-    with torch._dynamo.config.patch(suppress_errors=False), torch.compiler.set_stance(force_backend=counting):
+    with torch.compiler.set_stance(force_backend=counting):
         compile_layers(encoder.model)
-        torch._dynamo.config.suppress_errors = False
         np.testing.assert_allclose(encoder(pictures), expected, atol=0.1)
     assert len(graphs) == 1
+
+
+def test_layers_that_cannot_be_compiled_run_as_they_are(vit, monkeypatch):
+    def lacking(graph, inputs):
+        raise RuntimeError("no C compiler")
+
+    monkeypatch.setattr("vqa_ray.encoders.linear.has_onednn", lambda device: False)
+    encoder, pictures = stream(vit, size=40).encoder(False, "auto"), [drawing(0, 40).tobytes()]
+    expected = encoder(pictures)
+    compile_layers(encoder.model)
+    with torch.compiler.set_stance(force_backend=lacking), ThreadPoolExecutor(1) as other:
+        np.testing.assert_array_equal(other.submit(encoder, pictures).result(), expected)

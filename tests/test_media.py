@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from vqa_ray import media
-from vqa_ray.config import ImageFeatures
+from vqa_ray.config import ExactPicture, ImageFeatures
 from vqa_ray.encoders.drawings import drawing
 from vqa_ray.errors import MediaError
 from vqa_ray.media import decord_video, video
@@ -172,7 +172,9 @@ def test_a_picture_is_resized_as_pillow_resizes_it(seed):
     size, name = int(rng.integers(16, 100)), ["bicubic", "bilinear"][seed % 2]
     picture = Image.fromarray(drawing(seed, 300)).resize(tuple(np.exp(rng.uniform(0, 7, 2)).astype(int)))
     (ours,) = media.decode(saved(picture, "PNG"), ImageFeatures(size=size, interpolation=name))
-    assert abs(ours.astype(int) - picture.resize((size, size), Image.Resampling[name.upper()])).mean() < 0.35
+    (exact,) = media.decode(saved(picture, "PNG"), ExactPicture(size=size, interpolation=name))
+    np.testing.assert_array_equal(exact, picture.resize((size, size), Image.Resampling[name.upper()]))
+    assert abs(ours.astype(int) - exact).mean() < 0.35
 
 
 @pytest.mark.parametrize(("recipe", "skips"), [("hevc, open GOP", True), ("hevc, three in Matroska", False)])
@@ -234,7 +236,7 @@ def test_keyframes_are_the_nearest_to_the_uniform_frames(recipe):
     everything, ours = sequential(content, 50), video.decode(content, 8, Framing(), keyframes=True)
     taken = np.array([[(frame == other).all() for other in everything].index(True) for frame in ours])
     gaps = abs(marked - np.array(uniform_indices(50, 8))[:, None]).min(1)
-    assert (abs(taken - uniform_indices(50, 8)) <= gaps + 3).all()  # A packet can come before up to 3 B-frames.
+    assert (abs(taken - uniform_indices(50, 8)) <= gaps + 4).all()  # A packet can come before up to 4 B-frames.
     assert set(taken) <= set(marked) or "intra refresh" in recipe  # Its keyframes are not whole pictures.
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
+from unittest.mock import patch
 from uuid import uuid4
 
 import torch
@@ -106,7 +107,8 @@ class Toys:
 @contextmanager
 def without_ray():
     """A cluster with which `extract` encodes in this process."""
-    yield SimpleNamespace(device="cpu", is_this_machine=True, own_cpus=2, spread=None, check_workers=lambda _: None)
+    with patch("vqa_ray.pipeline.extract._is_sooner_here", return_value=True):
+        yield SimpleNamespace(device="cpu", own_cpus=2, spread=None, check_workers=lambda _: None)
 
 
 def prepare(job, workspace):

@@ -33,7 +33,7 @@ Size = Annotated[int, Field(ge=16, le=2048)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 OPERATIONAL = "device", "media_seconds", "train.checkpoint_seconds", "train.cuda_graphs", "train.max_failures"
-"""The keys that change no result."""
+"""The keys that change a result no more than other hardware would."""
 
 MASK = "XXXunknownXXX"
 """Stands for a word that was taken out of a question."""
@@ -108,6 +108,10 @@ class ImageFeatures(Section):
     period: PositiveInt = 1
     decoder: Literal["pyav", "decord"] = "pyav"
     precision: Literal["float", "int8"] = "float"
+
+
+class ExactPicture(ImageFeatures):
+    """One whose pixels seed random draws, and so must be the same on every platform."""
 
 
 class TextFeatures(Section):

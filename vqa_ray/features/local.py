@@ -1,27 +1,30 @@
 """Extraction in this process, for work that ends before Ray would have paid for its start."""
 
-from collections.abc import Iterator, Mapping
-from itertools import chain
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import islice
 
 import pyarrow as pa
 import torch
 
 from vqa_ray.config import Job
-from vqa_ray.devices import keep_freed_memory, use_threads
-from vqa_ray.encoders import Tokens
+from vqa_ray.devices import keep_freed_memory, local_device, use_threads
+from vqa_ray.encoders import Encoder, Tokens
 from vqa_ray.features.shards import decode_shard, decoder, encode_shard, shard_limits, shards_of
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.storage.files import ahead
 
 PARTS = 24
-"""The features are stored in about so many, of which a killed process loses one."""
+"""The features are stored in at least about so many, of which a killed process loses one."""
+SHARDS_FOR_A_GPU = 8
+
+Decode = Callable[[pa.Table], pa.Table]
+Encoded = tuple[pa.Table, dict[str, Tokens]]
 
 
 def encode_here(sources: Mapping[str, str], store: FeatureStore, gpu: bool, job: Job, cores: int) -> Iterator[pa.Table]:
-    """Stores the features of `sources`, paths or texts by key. Gives `ENCODED` rows as they end.
-
-    Each core decodes and encodes a small shard at a time, with the one copy of the encoder.
-    """
+    """Stores the features of `sources`, paths or texts by key. Gives `ENCODED` rows as they end."""
     stream, (least, most) = store.stream, shard_limits(store.stream)
     store.describe()
     keep_freed_memory()
@@ -29,27 +32,37 @@ def encode_here(sources: Mapping[str, str], store: FeatureStore, gpu: bool, job:
         decoder()  # Its process starts while the encoder loads.
     else:  # Texts of one length are encoded together.
         sources = dict(sorted(sources.items(), key=lambda source: len(source[1])))
-    encoder = stream.encoder(gpu, job.precision)
-
-    def encoded(shard: pa.Table) -> tuple[pa.Table, dict[str, Tokens]]:
-        return encode_shard(decode_shard(shard, stream, job.media_seconds), encoder)
-
-    def on_one_core(shard: pa.Table) -> tuple[pa.Table, dict[str, Tokens]]:
-        use_threads(1)
-        return encoded(shard)
-
-    # The first has all the cores: it may be the only one, and a tokenizer sets itself up in its first call.
-    shards, unsaved = shards_of(sources, least), dict[str, Tokens]()
-    others = ahead(on_one_core if cores > 1 else encoded, shards[1:], cores, 2 * cores)
+    decode, unsaved = partial(decode_shard, stream=stream, seconds=job.media_seconds), dict[str, Tokens]()
+    encoded = _on_a_gpu if local_device(gpu).type == "cuda" else _on_cores
     try:
-        for rows, features in chain(map(encoded, shards[:1]), others):
+        for rows, features in encoded(shards_of(sources, least), decode, stream.encoder(gpu, job.precision), cores):
             unsaved |= features
             if len(unsaved) >= min(most, len(sources) / PARTS):
                 store.append(unsaved)
                 unsaved = {}
             yield rows
-    except KeyboardInterrupt:
+    finally:
         store.append(unsaved)
-        raise
-    store.append(unsaved)
-    torch.cuda.empty_cache()  # Training's workers are other processes.
+    if encoded is _on_a_gpu:  # Training's workers are other processes, and need the room.
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+def _on_cores(shards: list[pa.Table], decode: Decode, encoder: Encoder, cores: int) -> Iterator[Encoded]:
+    """Each core decodes and encodes a shard at a time, with the one copy of the encoder."""
+
+    def on_one_core(shard: pa.Table) -> Encoded:
+        if cores > 1:
+            use_threads(1)
+        return encode_shard(decode(shard), encoder)
+
+    # The first has all the cores: it may be the only one, and a tokenizer sets itself up in its first call.
+    yield encode_shard(decode(shards[0]), encoder)
+    yield from ahead(on_one_core, shards[1:], cores, 2 * cores)
+
+
+def _on_a_gpu(shards: list[pa.Table], decode: Decode, encoder: Encoder, cores: int) -> Iterator[Encoded]:
+    """The cores decode, and this thread alone encodes."""
+    decoded = ahead(decode, shards, cores, SHARDS_FOR_A_GPU)
+    while several := list(islice(decoded, SHARDS_FOR_A_GPU)):
+        yield encode_shard(pa.concat_tables(several), encoder)

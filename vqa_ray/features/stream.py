@@ -13,6 +13,7 @@ from vqa_ray import media
 from vqa_ray.config import (
     CaptionFeatures,
     Encoding,
+    ExactPicture,
     ImageFeatures,
     Job,
     ObjectFeatures,
@@ -71,7 +72,7 @@ class Stream:
             case ObjectFeatures(size=size):
                 return ImageFeatures(size=size, interpolation="bilinear")
             case CaptionFeatures():
-                return ImageFeatures.model_validate_json(self.weights.picture or "{}")
+                return ExactPicture.model_validate_json(self.weights.picture or "{}")
         return None
 
     @property

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,8 +21,8 @@ from vqa_ray.features.inputs import Indices, Inputs
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.storage.files import whole_file
 
-RESIDENT_SHARE = 0.25
-"""Of the free memory, which the other trials of a sweep need too."""
+RESIDENT_SHARE = 0.4
+"""Of the free memory."""
 
 
 @dataclass(frozen=True)
@@ -127,13 +128,13 @@ def map_features(examples: pa.Table, stores: Mapping[str, FeatureStore], folder:
     return features
 
 
-def resident(splits: Sequence[Features], device: torch.device) -> list[Features]:
-    """`splits` with all their tokens in the GPU's memory, if that leaves room to train. Else they stay mapped."""
-    tensors = {table.tokens for features in splits for table in features.values()}
-    if device.type != "cuda" or sum(t.nbytes for t in tensors) > RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
-        return list(splits)
-    moved = {tensor: tensor.to(device) for tensor in tensors}
-    return [{name: replace(table, tokens=moved[table.tokens]) for name, table in each.items()} for each in splits]
+def resident(features: Features, device: torch.device, share: float = 1) -> Features:
+    """`features` in the GPU's memory, if that leaves room to train in this process's `share`. Else they stay mapped."""
+    size = sum(table.tokens.nbytes for table in features.values())
+    if device.type == "cuda" and size <= RESIDENT_SHARE * share * torch.cuda.mem_get_info(device)[0]:
+        with suppress(torch.OutOfMemoryError):
+            return {name: replace(table, tokens=table.tokens.to(device)) for name, table in features.items()}
+    return features
 
 
 def take(features: Features, rows: Indices) -> Features:

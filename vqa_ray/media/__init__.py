@@ -1,6 +1,6 @@
 """Bytes to upright uint8 frames. What a file holds is told from its content, never its name."""
 
-from vqa_ray.config import ImageFeatures
+from vqa_ray.config import ExactPicture, ImageFeatures
 from vqa_ray.errors import MediaError
 from vqa_ray.media import decord_video, image, video
 from vqa_ray.media.framing import Frames, Framing
@@ -14,7 +14,7 @@ def decode(content: bytes, settings: ImageFeatures, limits: MediaLimits = WIDEST
     """Frames [count, size, size, 3] of a clip, or the one frame of an image. Raises `MediaError`."""
     if not content:
         raise MediaError("the file is empty")
-    framing = Framing(settings.size, settings.fit, settings.interpolation.upper())
+    framing = Framing(settings.size, settings.fit, settings.interpolation.upper(), isinstance(settings, ExactPicture))
     decoder, count = DECODERS[settings.decoder], settings.frames
     try:
         if still := image.open_still(content, limits.image_pixels):

@@ -22,6 +22,8 @@ class Framing:
     fit: Literal["stretch", "crop"] = "stretch"
     interpolation: str = "BICUBIC"
     """A filter that Pillow and FFmpeg both have."""
+    exact: bool = False
+    """Whether an image must be rounded as Pillow rounds it."""
 
     def scaled(self, width: int, height: int, pixel_aspect: float = 1.0) -> tuple[int, int]:
         """The width and height to scale a picture to, before `crop`."""

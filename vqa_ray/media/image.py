@@ -32,12 +32,13 @@ def decode(image: Image.Image, framing: Framing) -> Frames:
     # JPEG can decode straight to a half, a quarter or an eighth of its size.
     image.draft("RGB", framing.scaled(*image.size))
     ImageOps.exif_transpose(image, in_place=True)
-    return framing.crop(_resized(_to_rgb(image), *framing.scaled(*image.size), framing.interpolation)[None])
+    return framing.crop(_resized(_to_rgb(image), framing)[None])
 
 
-def _resized(image: Image.Image, width: int, height: int, interpolation: str) -> Frames:
+def _resized(image: Image.Image, framing: Framing) -> Frames:
     """With Pillow's filters, five times as fast. That library has no wheels for ARM Linux."""
-    if not HAS_RESIZER:
+    (width, height), interpolation = framing.scaled(*image.size), framing.interpolation
+    if framing.exact or not HAS_RESIZER:
         return np.asarray(image.resize((width, height), Image.Resampling[interpolation]))
     from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 

@@ -20,7 +20,7 @@ from vqa_ray.devices import limit_kernel_caches, local_device
 from vqa_ray.errors import Diverged, UserError, is_passing
 from vqa_ray.evaluation.intervals import resampled
 from vqa_ray.evaluation.scores import file_numbers
-from vqa_ray.features.table import map_features
+from vqa_ray.features.table import map_features, resident
 from vqa_ray.pipeline.hardware import Resources
 from vqa_ray.pipeline.solve import solve
 from vqa_ray.pipeline.train import train
@@ -81,7 +81,8 @@ def run_trial(config: dict[str, Trial], bench: Bench) -> dict[str, Outcome | str
 
 def _run(trial: Trial, bench: Bench) -> Outcome:
     torch.set_num_threads(int(bench.resources.get("CPU", 1)))
-    shared, training, val = _mapped(bench.assignments[trial.job.preparation], bench.scratch, bench.distributed)
+    reference, gpu_share = bench.assignments[trial.job.preparation], bench.resources.get("GPU", 0)
+    shared, training, val = _mapped(reference, bench.scratch, bench.distributed, gpu_share)
     task = replace(shared.task, job=trial.job)  # type: ignore[type-var]
     if isinstance(task, Solvable):
         solution = solve(task, shared.train, shared.val, shared.stores, trial.job.train, None)
@@ -100,13 +101,16 @@ def _run(trial: Trial, bench: Bench) -> Outcome:
 
 
 @lru_cache(maxsize=1)
-def _mapped(reference: Any, scratch: str, distributed: bool) -> tuple[Assignment, Split | None, Split]:
+def _mapped(
+    reference: Any, scratch: str, distributed: bool, gpu_share: float
+) -> tuple[Assignment, Split | None, Split]:
     """Tune reuses its actors, and those of a node map the same files. Training features only if it trains on them."""
     shared: Assignment = ray.get(reference)
     (folder := scratch_folder(scratch)).mkdir(mode=0o700, exist_ok=True)
     if distributed or isinstance(shared.task, Solvable):
         return shared, None, Split(shared.val, map_features(shared.val, shared.stores, folder))
-    return shared, *shared.splits(map_features(pa.concat_tables([shared.train, shared.val]), shared.stores, folder))
+    features = map_features(pa.concat_tables([shared.train, shared.val]), shared.stores, folder)
+    return shared, *shared.splits(resident(features, local_device(gpu_share > 0), gpu_share))
 
 
 def _train(assignment: Assignment, training: Split | None, val: Split, bench: Bench, folder: Place) -> None:

@@ -19,7 +19,7 @@ from ray.util.queue import Queue
 from vqa_ray.config import GradientJob
 from vqa_ray.errors import UserError
 from vqa_ray.features.store import FeatureStore
-from vqa_ray.features.table import Features, map_features, take
+from vqa_ray.features.table import Features, map_features, resident, take
 from vqa_ray.storage import Place
 from vqa_ray.tasks.task import Trainable
 from vqa_ray.training import ranks
@@ -58,7 +58,8 @@ def _train(assignment: Assignment, folder: Place, threads: int, news: Queue) -> 
         return
     torch.set_num_threads(threads)
     examples = pa.concat_tables([assignment.train, assignment.val])
-    train, val = assignment.splits(_shared_features(examples, assignment.stores))
+    device = ray.train.torch.get_device() if torch.cuda.is_available() else torch.device("cpu")
+    train, val = assignment.splits(resident(_shared_features(examples, assignment.stores), device))
     job, told = assignment.job, time.monotonic()
 
     def tell(item: object) -> None:
@@ -71,7 +72,6 @@ def _train(assignment: Assignment, folder: Place, threads: int, news: Queue) -> 
             told = time.monotonic()
             tell(epochs)
 
-    device = ray.train.torch.get_device() if torch.cuda.is_available() else torch.device("cpu")
     if ray.get_gpu_ids() and device.type == "cpu":
         tell("warning: torch finds no GPU on a node that declares one, and trains on its CPU")
     if (folder / LATEST).is_file():

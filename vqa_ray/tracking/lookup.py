@@ -2,32 +2,37 @@
 
 import gc
 import signal
-from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import suppress
 from multiprocessing import get_context
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from vqa_ray.tracking.registry import Registry, Version, loading
 from vqa_ray.workspace import Workspace
 
-_BEGUN: dict[tuple[str, Workspace], Future[tuple[Version, Path]]] = {}
+_BEGUN: dict[tuple[str, Workspace], Connection] = {}
 
 
 def look_ahead(reference: str, workspace: Workspace) -> None:
     """Begins the next `look_up` of these."""
-    pool = ProcessPoolExecutor(1, get_context("spawn"), _begin)
-    _BEGUN[reference, workspace] = pool.submit(look_up, reference, workspace)
-    pool.shutdown(wait=False)
-
-
-def _begin() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent.
-    gc.disable()
+    context = get_context("spawn")
+    _BEGUN[reference, workspace], theirs = context.Pipe(duplex=False)
+    with theirs:
+        context.Process(target=_answer, args=(reference, workspace, theirs), daemon=True).start()
 
 
 def look_up(reference: str, workspace: Workspace) -> tuple[Version, Path]:
     """The version that `reference` means now, and the folder of its bundle."""
-    if begun := _BEGUN.pop((reference, workspace), None):
-        return begun.result()
+    if pipe := _BEGUN.pop((reference, workspace), None):
+        with pipe, suppress(EOFError):
+            return pipe.recv()
     registry = Registry(workspace)
     with loading(version := registry.resolve(reference)):
         return version, registry.download(version)
+
+
+def _answer(reference: str, workspace: Workspace, pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, whose exit ends this process.
+    gc.disable()
+    with pipe, suppress(Exception):  # With no answer, the parent looks for itself and meets the error there.
+        pipe.send(look_up(reference, workspace))

@@ -16,7 +16,7 @@ from vqa_ray.config import GradientJob, Precision
 from vqa_ray.devices import autocast, device_of, keep_freed_memory
 from vqa_ray.errors import Diverged
 from vqa_ray.features.inputs import Indices
-from vqa_ray.features.table import Features, resident, take
+from vqa_ray.features.table import Features, take
 from vqa_ray.tasks.scoring import score
 from vqa_ray.tasks.task import Samples, Trainable, predict_texts
 from vqa_ray.training import ranks
@@ -54,8 +54,6 @@ def fit(
     keep_freed_memory(training=True)
     torch.manual_seed(job.seed)
     shapes = {column: table.shape for column, table in train.features.items()}
-    on_device = resident([train.features, val.features if val else {}], device)
-    train, val = Split(train.examples, on_device[0]), val and Split(val.examples, on_device[1])
     samples = task.samples(*train)
     schedule = Schedule(job, math.ceil(len(samples.media) / job.train.batch_size))
     state = State(task.build_model(shapes).to(device), shapes, schedule.weight_decay)
