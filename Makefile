@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: install spacy-model browser demo test test-slow lint bench bench-serving bench-vqa bench-tags bench-scale bench-sweep
+.PHONY: install spacy-model browser demo test test-slow lint bench bench-gpu bench-captions bench-serving bench-vqa bench-tags bench-scale bench-sweep
 
 install: $(VENV)/.installed
 
@@ -36,14 +36,24 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# CLIPS is a folder of videos, and ANNOTATIONS is in MSR-VTT's layout.
-bench: install
-	$(BIN)/python -m benchmarks.decoding "$(CLIPS)"
+# The peers that only `bench` needs. Daft wants an older pyarrow than ours, so it stands apart.
+$(VENV)/.peers: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet "torchcodec~=1.0"
+	$(BIN)/python -m pip install --quiet --upgrade --target $(VENV)/daft "daft~=0.7.26"
+	touch $@
+
+# CLIPS and PHOTOS are folders, ANNOTATIONS is in MSR-VTT's layout, and DATA is the three data.* overrides of some
+# captioned clips. ONLY names some of the paths.
+bench: $(VENV)/.peers
+	$(BIN)/python -m benchmarks $(ONLY) $(if $(CLIPS),--clips "$(CLIPS)") $(if $(PHOTOS),--photos "$(PHOTOS)") \
+		$(if $(ANNOTATIONS),--annotations "$(ANNOTATIONS)") $(if $(DATA),--data $(DATA))
+
+bench-gpu: install
+	$(BIN)/python -m benchmarks encoding caption_training generation
+
+bench-captions: install
 	$(BIN)/python -m benchmarks.selection "$(CLIPS)"
-	$(BIN)/python -m benchmarks.caption_training "$(ANNOTATIONS)"
-	$(BIN)/python -m benchmarks.generation "$(ANNOTATIONS)"
 	$(BIN)/python -m benchmarks.metrics "$(ANNOTATIONS)"
-	$(BIN)/python -m benchmarks.extraction "$(CLIPS)"
 
 # QUESTIONS is in VQA's layout, and GQA is a file of GQA questions.
 bench-vqa: install

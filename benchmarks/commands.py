@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.jobs import run
+from benchmarks.jobs import coco_data, run
 from benchmarks.timing import Work, check, race, record
 from vqa_ray.media.files import media_files
 
@@ -28,7 +28,8 @@ def command(arguments: list[str], says: str, new_copy_of: Path | None = None) ->
 
 def measure(options: Namespace) -> None:
     where = ["--workspace", str(options.workspace or options.folder / "workspace"), "--json"]
-    job = ["run", "caption", *options.data, *where]
+    data = options.data or coco_data(media_files(options.photos), options.folder / "captions.json")
+    job = ["run", "caption", *data, *where]
     run("-m", "vqa_ray", *job)
     predict = partial(command, ["predict", "caption", *where], '"encoded": 1')
     sides = {

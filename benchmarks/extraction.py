@@ -32,7 +32,7 @@ from vqa_ray.media.files import read_media
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.encode import encode
 
-FRAMES_PER_CORE = 96
+CLIPS_PER_CORE = 12
 
 
 @cache
@@ -76,13 +76,12 @@ def bare(processes: int, job: Job, stream: Stream, paths: list[Path]) -> Work:
 def measure(options: Namespace) -> None:
     extractors = {"threads": partial(bare, 1), "processes": partial(bare, CORES)}
     extractors |= {"in process": partial(ours, False), "on Ray Data": partial(ours, True)}
-    for kind, originals, frames in ("clips", options.clips, 8), ("images", options.photos, 1):
-        job = job_of("caption", f"features.frames={frames}")
-        with TemporaryDirectory() as folder:
-            paths = footage.distinct_copies(originals, Path(folder), CORES * FRAMES_PER_CORE // frames)
-            given = job, Stream(job.features, pin(job.features.encoder)), paths
-            laps = race({name: partial(side, *given) for name, side in extractors.items()}, len(paths), options.rounds)
-        peer = max(laps.pop("threads"), laps.pop("processes"), key=lambda side: median(side.rates))
-        for name, own in laps.items():
-            check((alike := cosine(own.output, peer.output)) > 0.999, f"a cosine of {alike:.4f}")
-            report(f"warm extraction, {kind}, {name}", "files/s", own, "the bare encoder", peer)
+    job = job_of("caption")
+    with TemporaryDirectory() as folder:
+        paths = footage.distinct_copies(options.clips, Path(folder), CORES * CLIPS_PER_CORE)
+        given = job, Stream(job.features, pin(job.features.encoder)), paths
+        laps = race({name: partial(side, *given) for name, side in extractors.items()}, len(paths), options.rounds)
+    peer = max(laps.pop("threads"), laps.pop("processes"), key=lambda side: median(side.rates))
+    for name, own in laps.items():
+        check((alike := cosine(own.output, peer.output)) > 0.999, f"a cosine of {alike:.4f}")
+        report(f"warm extraction, {name}", "clips/s", own, "the bare encoder", peer)

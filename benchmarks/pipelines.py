@@ -66,8 +66,8 @@ def compare(case: str, paths: list[Path], encoder: str, frames: int, peers: Coll
 def measure(options: Namespace) -> None:
     light = light_encoder(options.folder / "light")
     cases = [
-        ("images, a light encoder", options.photos, 4000, light, 1, PEERS),
-        ("clips, a light encoder", options.clips, 200, light, 8, PEERS),
+        ("images, a light encoder", options.photos, 3000, light, 1, PEERS),
+        ("clips, a light encoder", options.clips, 150, light, 8, PEERS),
         ("images, SigLIP", options.photos, 96, SIGLIP, 1, PEERS),
         ("clips, SigLIP", options.clips, 12, SIGLIP, 8, PEERS),
         # Only so many take ours through Ray Data.
