@@ -21,10 +21,11 @@ from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.train import train
 from vqa_ray.pipeline.worker import Assignment
 from vqa_ray.tasks.caption.task import CaptionTask
+from vqa_ray.training.checkpoints import Checkpoints
 from vqa_ray.training.loop import fit
 from vqa_ray.training.state import Epoch
 
-CLIPS, VALIDATION_CLIPS, EPOCHS = 128, 8, 3
+CLIPS, VALIDATION_CLIPS, EPOCHS = 96, 8, 3
 
 Trainer = Callable[[Assignment, Path, Callable[[list[Epoch]], None]], None]
 
@@ -38,7 +39,8 @@ def on_ray(cpus: int, assignment: Assignment, folder: Path, told: Callable[[list
 def plainly(assignment: Assignment, folder: Path, told: Callable[[list[Epoch]], None]) -> None:
     torch.set_num_threads(CORES)
     splits = assignment.splits(map_features(pa.concat_tables([assignment.train, assignment.val]), assignment.stores))
-    fit(assignment.job, assignment.task, *splits, torch.device("cpu"), lambda state: told(state.history))
+    checkpoints = Checkpoints(folder, assignment.job.train.checkpoint_seconds)
+    fit(assignment.job, assignment.task, *splits, torch.device("cpu"), lambda state: told(state.history), checkpoints)
 
 
 def training(trainer: Trainer, workers: int, annotations: Path | None) -> Work:

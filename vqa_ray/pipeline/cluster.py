@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
 import ray
 from ray._private import auto_init_hook, ray_constants
@@ -136,8 +136,9 @@ class Cluster:
         os.environ.update(EMBEDDED_ENVIRONMENT)
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # Else Ray writes one into the home folder.
         ray_constants.ENABLE_RAY_CLUSTER = False
-        # With no dashboard, all that this server does is ask cloud metadata addresses for usage reports.
-        with patch.object(Node, "start_api_server"):
+        # With no dashboard, all that the API server does is ask cloud metadata addresses for usage reports.
+        # Nothing reads the logs or scales either, and each process that polls takes time from a busy core.
+        with patch.multiple(Node, start_api_server=DEFAULT, start_log_monitor=DEFAULT, start_monitor=DEFAULT):
             ray.init("local", include_dashboard=False, **quiet)
 
 

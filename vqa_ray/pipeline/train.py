@@ -32,7 +32,7 @@ def train(
 ) -> None:
     """Goes on from any checkpoint in `folder`, until that holds `TRAINED`. Each worker gets `resources`."""
     silence("ray.train")
-    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.25")  # Its start and its end wait for polls.
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "1")  # Its end waits for a poll, and each slows a step.
     job, news = assignment.job, Queue(actor_options={"num_cpus": 0, "label_selector": this_node()})
     config = {"assignment": assignment, "folder": folder, "threads": int(resources.get("CPU", 1)), "news": news}
     fitting = _in_background(partial(_fit, config, job.train, resources, folder / LATEST))
@@ -100,6 +100,11 @@ def _in_background(function: Callable[[], Any]) -> Future[Any]:
 
 
 def _until_done(news: Queue, fitting: Future[Any]) -> Iterator[Any]:
+    def wake(_: object) -> None:
+        with suppress(Exception):  # After Ctrl-C, Ray is gone and nobody waits.
+            news.put(None)
+
+    fitting.add_done_callback(wake)
     while not (fitting.done() and news.empty()):
         with suppress(Empty):
-            yield news.get(timeout=0.25)
+            yield news.get(timeout=5)
