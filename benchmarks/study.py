@@ -31,6 +31,12 @@ SETTINGS = len(PERIODS) * len(HEADS)
 TIMED_CLIPS, CAPTIONED_CLIPS = 2, 8
 
 
+def has_square_pixels(path: Path) -> bool:
+    """The original ignores other shapes, and so would crop another picture."""
+    with av.open(path) as container:
+        return (container.streams.video[0].sample_aspect_ratio or 1) == 1
+
+
 def our_encoding(precision: Precision, folder: Path, paths: list[Path]) -> Work:
     stream, encoder = our_encoder(folder, precision)
     return lambda: encoder([stream.decode(read_media(path)) for path in paths])
@@ -68,7 +74,7 @@ def measure(options: Namespace) -> None:
     def ours(side: Side, *arguments: object) -> dict[str, Side]:
         return {precision: partial(side, precision, *arguments) for precision in ("auto", "float32")}
 
-    given = random_videomae(options.folder), media_files(options.clips)[:TIMED_CLIPS]
+    given = random_videomae(options.folder), [*filter(has_square_pixels, media_files(options.clips))][:TIMED_CLIPS]
     sides = ours(our_encoding, *given) | {"original": partial(their_encoding, *given)}
     laps = stage(sides, len(given[1]), CLIPS, len(PERIODS) * CLIPS)
     check((alike := cosine(laps["auto"].output, laps["original"].output)) > 0.98, f"a cosine of {alike:.3f}")
