@@ -163,7 +163,7 @@ def test_annotations_and_media_can_be_given_for_each_split(tmp_path):
     examples = read_examples(settings)
     assert examples["split"].to_pylist() == ["train", "test"]
     assert locate_media(examples, settings)["image2"] == tmp_path / "test" / "deep" / "image2.PNG"
-    (tmp_path / "test" / "image2.jpg").touch()
+    (tmp_path / "test" / "deep" / "image2.jpg").touch()
     with pytest.raises(UserError, match="image2 could be"):
         locate_media(examples, settings)
 
@@ -192,6 +192,32 @@ def test_a_file_keeps_its_side_as_the_labels_grow(given):
     assert assign_splits(keys, [given] * len(keys), data(split_seed=1), True) != sides
     assert sides.count("val") == pytest.approx(600, rel=0.2)
     assert sides.count("test") == pytest.approx(0 if given else 600, rel=0.2)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_neither_a_group_nor_the_same_bytes_are_ever_divided(seed):
+    rng = np.random.default_rng(seed)
+    keys = list(map(str, rng.integers(400, size=150)))
+    groups = [str(group) if group < 80 else None for group in rng.integers(100, size=150)]
+    sides = assign_splits(keys, [None] * 150, data(val_share=0.3, test_share=0.3), True, groups)
+    assert set(sides) == {"train", "val", "test"}
+    for names in keys, groups:
+        named = {(name, side) for name, side in zip(names, sides, strict=True) if name}
+        assert len(named) == len(dict(named))
+    assert (
+        assign_splits(keys[::-1], [None] * 150, data(val_share=0.3, test_share=0.3), True, groups[::-1]) == sides[::-1]
+    )
+
+
+def test_a_file_with_no_split_follows_its_group():
+    assert assign_splits(list("abcd"), ["test", None, "train", None], data(), False, list("xxyy")) == [
+        *("test", "test", "train", "train")
+    ]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_few_files_still_give_a_validation_split(seed):
+    assert "val" in assign_splits(list("abcde"), [None] * 5, data(split_seed=seed), True)
 
 
 def test_the_same_bytes_in_two_splits_stay_held_out():

@@ -1,12 +1,13 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
-from vqa_ray.config import dotted
+from tests.commands import BIN
+from vqa_ray.cli import app
 from vqa_ray.errors import UserError
-from vqa_ray.recipes import JOBS, load_job
+from vqa_ray.recipes import JOBS, SPACES, load_job
 from vqa_ray.workspace import Workspace
 
 DATA = ["data.format=msrvtt", "data.annotations=labels", "data.media=clips"]
@@ -29,6 +30,45 @@ def test_a_job_file_is_named_after_itself(tmp_path):
     (path := tmp_path / "mine.yaml").write_bytes("task: vqa\r\nmodel:\r\n  heads: 2\r\n".encode("utf-8-sig"))
     job = load_job(str(path), DATA)
     assert (job.name, job.task, job.model.heads) == ("mine", "vqa", 2)
+
+
+def test_a_job_files_values_stay_the_text_that_they_are(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = """
+    task: tags
+    promote: no
+    seed: 010
+    tags: {stop_words: [no, on, 007, 1.50, None]}
+    space:
+      # ridge: 1
+    decode.top: 3
+    data: {annotations: 2024-01-31, media: 007, columns: {caption: No, split: ""}}
+    """
+    (path := tmp_path / "My job (2).YML").write_text(text)
+    job = load_job(str(path))
+    assert (job.name, job.promote, job.seed, job.decode.top, job.space.ridge) == ("My-job-2", False, 10, 3, (0.3,))
+    assert job.tags.stop_words == ("no", "on", "007", "1.50", "None")
+    assert (job.data.annotations.name, job.data.media.name) == ("2024-01-31", "007")
+    assert (job.data.columns.caption, job.data.columns.split) == ("No", "")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("model:\n  width: 8\n  haeds: 2", ", line 4: unknown key model.haeds; did you mean model.heads?"),
+        ("train:\n  learning_rate: 0,001", ", line 3: train.learning_rate=0,001: Input should be a valid number"),
+        ("train:\n  epochs: 2\n  epochs: 3", ", line 4 is not valid YAML: epochs is given twice"),
+        ("train: {epochs: 2}\ntrain.epochs: 3", ", line 2: train.epochs is given twice"),
+        ("train:\n\tepochs: 2", ", line 3 is not valid YAML: while scanning for the next token found character '\\t'"),
+        ("train: 5", ", line 2: train holds keys, such as train.workers"),
+        ("name: caf\xe9", " is not UTF-8 text"),
+    ],
+)
+def test_a_fault_in_a_job_file_is_named_with_its_line(tmp_path, text, message):
+    (path := tmp_path / "mine.yaml").write_bytes(f"task: vqa\n{text}\n".encode("latin-1"))
+    with pytest.raises(UserError) as error:
+        load_job(str(path), DATA)
+    assert str(error.value).startswith(f"{path}{message}")
 
 
 @pytest.mark.parametrize(
@@ -88,7 +128,29 @@ def test_the_command_line_loads_no_heavy_library_to_parse():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
 
 
-@pytest.mark.parametrize("name", [path.stem for path in JOBS.glob("*.yaml")])
-def test_the_manual_lists_every_key(name):
-    manual = (Path(__file__).parents[1] / "docs" / "jobs.md").read_text()
-    assert [key for key in dotted(load_job(name, DATA).model_dump()) if f"`{key}`" not in manual] == []
+@pytest.mark.parametrize(("arguments", "source"), [(["vqa"], JOBS), (["vqa", "--space"], SPACES), (["heads"], SPACES)])
+def test_a_copy_is_whole_and_never_replaces_an_edited_one(tmp_path, monkeypatch, arguments, source):
+    monkeypatch.chdir(tmp_path)
+    assert CliRunner().invoke(app, ["copy", *arguments]).exit_code == 0
+    copy = tmp_path / f"{arguments[0]}.yaml"
+    assert copy.read_bytes() == source.find(arguments[0]).read_bytes()
+    copy.write_text("edited")
+    assert "exists" in CliRunner().invoke(app, ["copy", *arguments]).stderr
+    assert copy.read_text() == "edited"
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("che", ["check"]),
+        ("run vqa-v", ["vqa-vgg-lstm"]),
+        ("run vqa-vgg-lstm seed=1 model.lstm_w", ["model.lstm_width="]),
+        ("tune caption hea", ["heads"]),
+        ("copy sam", ["sampling-period"]),
+    ],
+)
+def test_bash_completes_commands_jobs_and_keys(typed, offered):
+    script = CliRunner().invoke(app, prog_name="vqa-ray", env={"_VQA_RAY_COMPLETE": "source_bash"}).stdout
+    press_tab = f"COMP_WORDS=(vqa-ray {typed}); COMP_CWORD={len(typed.split())}; _vqa_ray_completion {BIN / 'vqa-ray'}"
+    shown = subprocess.check_output(["bash", "-c", f'{script}\n{press_tab}; echo "${{COMPREPLY[@]}}"'], text=True)
+    assert shown.split() == offered

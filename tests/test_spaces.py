@@ -44,7 +44,7 @@ def test_the_shipped_spaces_have_their_counts(job, space, trials):
 
 def test_the_manual_lists_every_space_and_option():
     manual = (Path(__file__).parents[1] / "docs" / "sweeps.md").read_text()
-    names = [path.stem for path in SPACES.glob("*.yaml")]
+    names = list(SPACES.shipped)
     assert set(names) == {*SHIPPED, *(space for _, space, _ in OTHERS)}
     assert [
         name for name in [*names, *(f"sweep.{key}" for key in Options.model_fields)] if f"`{name}`" not in manual

@@ -16,11 +16,11 @@ from typing import Annotated, Literal, cast, get_args
 
 import typer
 
-from vqa_ray import __version__, display
+from vqa_ray import __version__, completion, display
 from vqa_ray.config import Mask, Split
 from vqa_ray.display import Result
 from vqa_ray.errors import UserError, nearest, one_line
-from vqa_ray.recipes import load_job, parse_labels
+from vqa_ray.recipes import JOBS, SPACES, load_job, parse_labels
 from vqa_ray.serving.settings import parse_settings
 from vqa_ray.storage import Place, lasting, place
 from vqa_ray.sweeps.space import load_sweep
@@ -33,16 +33,23 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-JOB = typer.Argument(metavar="JOB", help="A job's name (caption, vqa, tags, …) or a YAML file.")
+JOB = typer.Argument(
+    metavar="JOB", help="A job's name (caption, vqa, tags, …) or a YAML file.", autocompletion=completion.jobs
+)
 JobArgument = Annotated[str, JOB]
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="name (its champion), name@alias or name/3.")]
-Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=5.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=5.", autocompletion=completion.keys),
+]
 Where = Annotated[
     str,
     typer.Option(
         "--workspace", envvar="VQA_RAY_WORKSPACE", metavar="FOLDER", help="Or s3://…. Holds features, runs and models."
     ),
 ]
+Unused = Annotated[str, typer.Option("--workspace", hidden=True)]
+"""So that a script can give every command the same options."""
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object; progress goes to standard error.")]
 
 Attributes = Annotated[
@@ -114,6 +121,23 @@ def demo(
 
 
 @app.command()
+def check(
+    job: JobArgument, overrides: Overrides = None, workspace: Where = "workspace", as_json: AsJson = False
+) -> None:
+    """Show what a job reads, how it is split, and what remains to be encoded."""
+    with reporting(as_json, display.check) as report:
+        loaded = load_job(job, overrides or [])
+        from vqa_ray.pipeline.check import check_job
+
+        result = check_job(loaded, Workspace.at(workspace))
+        error = result.pop("error", None)
+        if not (error and as_json):
+            report(result)
+        if error:
+            raise UserError(error, **result)
+
+
+@app.command()
 def run(
     job: Annotated[str | None, JOB] = None,
     overrides: Overrides = None,
@@ -147,7 +171,7 @@ def extract(
     """Encode a job's media into the feature store."""
     with reporting(as_json, display.features) as report:
         loaded = load_job(job, overrides or [])
-        from vqa_ray.pipeline.prepare import extract_job
+        from vqa_ray.pipeline.extract_job import extract_job
 
         report(extract_job(loaded, Workspace.at(workspace)))
 
@@ -156,10 +180,18 @@ def extract(
 def tune(
     job: JobArgument,
     space: Annotated[
-        str, typer.Argument(metavar="SPACE", help="A space's name (heads, study, caption, …) or a YAML file.")
+        str,
+        typer.Argument(
+            metavar="SPACE",
+            help="A space's name (heads, study, caption, …) or a YAML file.",
+            autocompletion=completion.spaces,
+        ),
     ],
     overrides: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Of the job, or such as sweep.seeds=3.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...", help="Of the job, or such as sweep.seeds=3.", autocompletion=completion.keys
+        ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check the trials and count them.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Train afresh, though this sweep has been made.")] = False,
@@ -174,6 +206,23 @@ def tune(
         from vqa_ray.pipeline.sweep import run_sweep
 
         return report(run_sweep(sweep, Workspace.at(workspace), force))
+
+
+@app.command()
+def copy(
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="A job's name, or a space's.", autocompletion=completion.recipes)
+    ],
+    out: Annotated[str | None, typer.Argument(metavar="[FILE]", help="By default, NAME.yaml.")] = None,
+    space: Annotated[bool, typer.Option("--space", help="Of a job and a space with one name, the space.")] = False,
+    force: Replace = False,
+    workspace: Unused = "",
+    as_json: AsJson = False,
+) -> None:
+    """Copy a shipped job or space out, to edit it."""
+    with reporting(as_json, display.copied) as report:
+        kind = SPACES if space or (name in SPACES.shipped and name not in JOBS.shipped) else JOBS
+        report(kind.copy(name, place(out) if out else None, force))
 
 
 @app.command()
@@ -300,7 +349,7 @@ def perturb(
     mask: Annotated[Mask, typer.Option(help="Which words to mask.")],
     out: Annotated[str, typer.Option(metavar="FILE", help="The masked copy.")],
     attributes: Attributes = None,
-    workspace: Annotated[str, typer.Option(hidden=True)] = "",
+    workspace: Unused = "",
     as_json: AsJson = False,
 ) -> None:
     """Write a copy of some questions with their attributes or relations masked."""
@@ -316,7 +365,7 @@ def score(
     overrides: Annotated[
         list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="data.format and data.annotations.")
     ] = None,
-    workspace: Annotated[str, typer.Option(hidden=True)] = "",
+    workspace: Unused = "",
     as_json: AsJson = False,
 ) -> None:
     """Score any tool's captions, answers or tags against a data set's references."""

@@ -1,4 +1,7 @@
-"""The job schema. Each task extends `Job` with its own sections, in `tasks/<task>/settings.py`."""
+"""The job schema. Each task extends `Job` with its own sections, in `tasks/<task>/settings.py`.
+
+A key's docstring is its entry in `docs/jobs.md`, which `make docs` writes.
+"""
 
 import os
 from types import NoneType
@@ -66,21 +69,59 @@ class Section(BaseModel):
     @classmethod
     def _null(cls, value: object, info: ValidationInfo) -> object:
         """An override is text, and `null` stays text where the key must have a value."""
-        optional = NoneType in get_args(cls.model_fields[str(info.field_name)].annotation)
-        return None if optional and value == "null" else value
+        field = cls.model_fields[str(info.field_name)]
+        if value is None and isinstance(field.default, Section):  # Its keys are all commented out.
+            return field.default
+        return None if NoneType in get_args(field.annotation) and value == "null" else value
+
+
+class Columns(Section):
+    """A table's name for each column, if it has another. An empty name leaves that column unread."""
+
+    media: str | None = None
+    """A table's column of file names, if it is called something else."""
+    caption: str | tuple[str, ...] | None = None
+    """Its column of captions, or a list of columns."""
+    question: str | None = None
+    """Its column of questions."""
+    answer: str | tuple[str, ...] | None = None
+    """Its column of answers, or a list of columns."""
+    split: str | None = None
+    """Its column of splits. An empty name leaves a column unread, so that we divide the files."""
+    group: str | None = None
+    """Its column that keeps files on one side of a split."""
+    question_id: str | None = None
+    """Its column of the questions' ids."""
+    choices: str | tuple[str, ...] | None = None
+    """Its column of the answers to choose from, or a list of columns."""
+    labels: str | tuple[str, ...] | None = None
+    """Its column of the files' categories, or a list of columns."""
 
 
 class Labels(Section):
-    format: str
+    format: str = "table"
+    """`table`, or a benchmark's own: `msrvtt`, `coco`, `vqa`, `gqa` or `daquar`."""
     annotations: Location | dict[Split, Location]
+    """A file, a zip or a folder; or one for each split, as `data.annotations.train`."""
+    columns: Columns = Columns()
+
+    @property
+    def sources(self) -> list[tuple[Split | None, Place]]:
+        """Each path of the annotations, and the split that it was given for."""
+        return [*self.annotations.items()] if isinstance(self.annotations, dict) else [(None, self.annotations)]
 
 
 class Data(Labels):
     media: Location | dict[Split, Location]
+    """A folder of images or videos; or one for each split."""
     split_seed: int = 0
+    """Seeds the splits that we make."""
     val_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.1
+    """The validation split's share of the files, where we make it."""
     test_share: Annotated[float, Field(ge=0, lt=0.5)] = 0.1
+    """The test split's share of the files that have no split."""
     max_lost_share: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """The share of the examples that may lack features, as their files are missing or bad."""
 
 
 class References(Labels):
@@ -98,16 +139,28 @@ class ImageFeatures(Section):
     """An encoder of an image, or of a clip's frames."""
 
     encoder: str = "facebook/dinov2-small"
+    """A hub name, a timm model's name, a folder or a checkpoint file."""
     frames: Annotated[int, Field(ge=1, le=256)] = 1
+    """How many frames of a clip. An image stands for all of them, and a short clip repeats some."""
     selection: Literal["uniform", "keyframes", "distinct"] = "uniform"
+    """`uniform`: the middles of equal parts. `keyframes`: the keyframe nearest to each of those. `distinct`: of four
+    times as many uniform frames, those whose thumbnails differ most. A frame that repeats is encoded once."""
     size: Size = 224
+    """The side of the encoder's square input."""
     fit: Literal["stretch", "crop"] = "stretch"
+    """Whether the whole picture is stretched to that square, or its centre is cropped."""
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
+    """The filter that scales it."""
     grid: Annotated[int, Field(ge=0, le=64)] = 2
+    """An image encoder gives each frame a summary token, and its feature map pooled to `grid` by `grid`."""
     regions: bool = False
+    """With SigLIP, a cell's token is its own attention pooling, which matches text, and not its mean."""
     period: PositiveInt = 1
+    """Keeps every Nth token of a clip, from the first."""
     decoder: Literal["pyav", "decord"] = "pyav"
+    """Of videos. decord runs on x86-64 Linux only."""
     precision: Literal["float", "int8"] = "float"
+    """`int8` is faster on some CPUs, and gives other features."""
 
 
 class ExactPicture(ImageFeatures):
@@ -118,6 +171,7 @@ class TextFeatures(Section):
     """A text encoder, which gives one vector for each token."""
 
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """A transformers text encoder. Its texts go through the feature store, as media do."""
 
 
 class SentenceFeatures(TextFeatures):
@@ -135,8 +189,11 @@ class ObjectFeatures(Section):
     """An object detector."""
 
     encoder: str = "facebook/detr-resnet-50"
+    """Any transformers detector."""
     size: Size = 320
+    """The side of its input."""
     threshold: Share = 0.7
+    """The score above which an object counts."""
 
 
 class CaptionFeatures(Section):
@@ -153,18 +210,26 @@ Encoding = ImageFeatures | TextFeatures | ObjectFeatures | CaptionFeatures
 
 class Model(Section):
     width: PositiveInt = 256
+    """Of the model's hidden vectors."""
     dropout: Share = 0.1
+    """Within its layers."""
     label_smoothing: Share = 0.1
+    """The share of each target that is spread over all outputs."""
 
 
 class Transformer(Model):
     """Text layers that attend to the media's features."""
 
     heads: PositiveInt = 4
+    """Of attention. They must divide the width."""
     layers: PositiveInt = 2
+    """Transformer layers that attend to the features."""
     feed_forward: PositiveInt = 1024
+    """The inner width of each layer."""
     norm: Literal["pre", "post"] = "pre"
+    """Whether layer norms come before or after each block."""
     feature_dropout: Share = 0.0
+    """On the features."""
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -177,27 +242,47 @@ class Fit(Section):
     """What holds however a task is fitted."""
 
     workers: PositiveInt = 1
+    """DDP workers. For `tags`, the fewest shards, which use all CPUs."""
     epochs: PositiveInt = 20
-    """The most passes over the training examples."""
+    """The most passes over the training examples, and the length of the cosine decay. `tags` takes one."""
     with_validation: bool = False
+    """Makes the final fit, in which the validation split joins training."""
     max_failures: NonNegativeInt = 2
+    """Restarts of a training, a trial or a shard after a worker dies. A training on Ray Train that has saved a
+    checkpoint meanwhile gets as many again."""
 
 
 class Train(Fit):
     batch_size: PositiveInt = 128
+    """Captions or questions in a step, over all workers."""
     group_size: PositiveInt = 4
+    """How many of one file's captions or questions go together and share its keys and values. More is faster and less
+    varied."""
     shuffle: bool = True
+    """False keeps the annotations' order in every epoch."""
     schedule: Literal["cosine", "noam", "constant"] = "cosine"
+    """`cosine` peaks at the learning rate, and `constant` stays there. `noam` takes it as a factor of width^-0.5 ·
+    min(step^-0.5, step · warm-up^-1.5), except that a warm-up under 2,000 steps keeps the peak of that one."""
     learning_rate: Annotated[float, Field(gt=0)] = 1e-3
+    """For AdamW, with betas 0.9 and 0.98 and epsilon 1e-9."""
     warmup_epochs: Annotated[float, Field(ge=0)] | None = 1.0
+    """Warm-up lasts the shorter of this and `train.warmup_steps`. `null` leaves it to the steps."""
     warmup_steps: NonNegativeInt = 2000
+    """The longest warm-up."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.05
+    """For a run of up to 1,000 steps. A longer one multiplies it by √(1,000 / steps)."""
     clip_norm: Annotated[float, Field(ge=0)] = 1.0
+    """The gradients' greatest norm; 0 turns clipping off."""
     average_epochs: Annotated[float, Field(ge=0)] = 1.0
+    """The horizon of the moving average of weights that is validated and kept; 0 turns it off."""
     monitor: Literal["score", "loss"] = "score"
+    """What picks the best epoch on validation. The score is accuracy, or CIDEr with greedy decoding."""
     patience: PositiveInt = 5
+    """Training stops this many epochs after the best."""
     checkpoint_seconds: PositiveFloat = 300
+    """The longest time between checkpoints, even within an epoch."""
     cuda_graphs: bool = True
+    """On one GPU, a caption model's forward and backward pass is replayed as a CUDA graph."""
 
 
 class Job(Section):
@@ -223,13 +308,21 @@ class Job(Section):
     """Keys and sections that shape no example, feature or fitted task. Trials that differ only there share those."""
 
     task: str
+    """`caption`, `vqa` or `tags`."""
     architecture: str
+    """With the task, it decides which keys the job has. Each task's first is its default."""
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=200)]
+    """The MLflow experiment and registered model. By default, the job file's name."""
     seed: Seed = 0
+    """Of weights, batches, dropout and clusters; never of the splits."""
     device: Device = "auto"
+    """`auto` takes GPUs if the cluster has any, or can launch some."""
     precision: Precision = "auto"
+    """`auto` computes in bf16 where the hardware has it."""
     promote: bool = True
+    """False keeps the new version from becoming champion."""
     media_seconds: Annotated[float, Field(gt=0, le=86_400)] = 120
+    """The deadline for decoding one file, which also gets a second for each MiB."""
     data: Data
     features: ImageFeatures = ImageFeatures()
     train: Fit = Fit()

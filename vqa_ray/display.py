@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 
+from vqa_ray.errors import some
 from vqa_ray.sweeps.stage import as_overrides
 
 Result = dict[str, Any]
@@ -27,6 +28,36 @@ def features(result: Result) -> None:
     _line(f"features: {_counts(result['features'])}")
     _examples(result)
     _failures(result["failures"])
+
+
+def check(result: Result) -> None:
+    for file, columns in result["columns"].items():
+        read = (f"{role} from {', '.join(map(repr, names))}" for role, names in columns.items())
+        _line(f"read {file}: {'; '.join(read)}")
+    if first := result["first_examples"]:
+        _table(list(first[0]), ([_brief(value) for value in example.values()] for example in first))
+    _examples(result)
+    _line(f"files: {_counts(result['files'])}")
+    if "commonest_answers" in result:
+        commonest = ", ".join(f"{answer!r} {count}" for answer, count in result["commonest_answers"].items())
+        _line(f"answers: {result['distinct_answers']} distinct; the commonest are {commonest}")
+    _line(f"missing: {len(result['missing'])}")
+    _failures(result["failures"])
+    for name, found in (
+        ("duplicates", [" = ".join(names) for names in result["duplicates"]]),
+        ("unused", result["unused"]),
+    ):
+        _line(f"{name}: {len(found)}" + f" ({some(found)})" * bool(found))
+    for name, counts in result["features"].items():
+        _line(f"{name.replace('_', ' ')} features: {_counts(counts)}")
+
+
+def _brief(value: str | list[str]) -> str:
+    return value if isinstance(value, str) else some(map(repr, value), 2)
+
+
+def copied(result: Result) -> None:
+    _line(f"wrote {result['out']}; edit it, and give its path in place of the name")
 
 
 def scores(result: Result) -> None:

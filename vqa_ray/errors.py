@@ -58,7 +58,7 @@ def one_line(error: Exception) -> str:
 def nearest(wrong: str, valid: Iterable[str]) -> str:
     """A hint that names the valid value nearest to `wrong`, or all of them if none is near."""
     choices = list(valid)
-    if close := get_close_matches(wrong, choices, n=1):
+    if close := get_close_matches(wrong, choices, n=1) or get_close_matches(wrong.lower(), choices, n=1):
         return f"did you mean {close[0]}?"
     return f"choose from {', '.join(choices)}"
 

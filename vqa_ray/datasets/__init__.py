@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqa_ray.config import Labels, Split
-from vqa_ray.datasets import coco, daquar, gqa, instances, msrvtt, vqa
+from vqa_ray.datasets import coco, daquar, gqa, instances, msrvtt, table, vqa
+from vqa_ray.datasets.columns import Wanted
 from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS, MAX_TEXTS, Example, table_of
 from vqa_ray.errors import UserError, nearest, some
 from vqa_ray.storage import Place
@@ -20,6 +21,7 @@ READERS: dict[str, Callable[[Place], Iterator[Example]]] = {
     "vqa": vqa.read,
     "gqa": gqa.read,
 }
+"""The benchmarks' own formats."""
 LABELLERS: dict[str, Callable[[Place], dict[str, list[str]]]] = {"coco": instances.read}
 """For the formats that keep their media's categories in other files, which are large."""
 
@@ -37,17 +39,19 @@ def _without_collection() -> Iterator[None]:
 
 
 @_without_collection()
-def read_examples(data: Labels, with_labels: bool = False) -> pa.Table:
-    """The annotations, in `examples.SCHEMA`. Those given for one split all belong to it."""
-    if data.format not in READERS:
-        raise UserError(f"data.format: unknown format {data.format}; {nearest(data.format, READERS)}")
-    sources: list[tuple[Split | None, Place]]
-    sources = [*data.annotations.items()] if isinstance(data.annotations, dict) else [(None, data.annotations)]
+def read_examples(data: Labels, with_labels: bool = False, asks: bool | None = None) -> pa.Table:
+    """The annotations, in `examples.SCHEMA`. Those given for one split all belong to it.
+
+    Of a table that has both, `asks` picks the questions or the captions.
+    """
+    readers = READERS | {"table": lambda path: table.read(path, Wanted(data.columns, asks))}
+    if data.format not in readers:
+        raise UserError(f"data.format: unknown format {data.format}; {nearest(data.format, readers)}")
     rows: list[Example] = []
-    for split, path in sources:
+    for split, path in data.sources:
         if not path.exists():
             raise UserError(f"data.annotations: {path} does not exist")
-        examples = [row._replace(split=split) if split else row for row in READERS[data.format](path)]
+        examples = [row._replace(split=split) if split else row for row in readers[data.format](path)]
         if not examples:
             raise UserError(f"data.annotations: {path} holds no {data.format} examples")
         if with_labels and data.format in LABELLERS and (labels := LABELLERS[data.format](path)):
@@ -57,9 +61,8 @@ def read_examples(data: Labels, with_labels: bool = False) -> pa.Table:
     splits: dict[str, Split | None] = {}
     if shared := {row.media for row in rows if splits.setdefault(row.media, row.split) != row.split}:
         raise UserError(f"data.annotations: more than one split holds {some(sorted(shared))}")
-    table = table_of(rows)
-    _check(table)
-    return table
+    _check(checked := table_of(rows))
+    return checked
 
 
 def _check(examples: pa.Table) -> None:
@@ -68,7 +71,7 @@ def _check(examples: pa.Table) -> None:
             row = pc.index(faulty, True).as_py()
             (example,) = examples.slice(row if owners is None else owners[row].as_py(), 1).to_pylist()
             named = f"question {example['id']} about {example['media']}" if example["id"] else example["media"]
-            raise UserError(f"data.annotations: {named} {fault}")
+            raise UserError(f"{example['origin'] or 'data.annotations'}: {named} {fault}")
 
     long = f"has a text past the limit of {MAX_TEXT_CHARACTERS} characters"
     refuse(pc.equal(examples["question"], ""), "is blank")

@@ -50,6 +50,10 @@ class Example(NamedTuple):
     """The ids of the questions whose answers follow from this one's."""
     labels: Sequence[str] | None = None
     """The categories of what the file shows, if they are known."""
+    group: str | None = None
+    """Files that share it stay on one side of a split that we make."""
+    origin: str | None = None
+    """Its file and row, for messages."""
 
 
 SCHEMA = pa.schema(
@@ -65,6 +69,8 @@ SCHEMA = pa.schema(
         "captions": pa.list_(pa.string()),
         "entailed": pa.list_(pa.string()),
         "labels": pa.list_(pa.string()),
+        "group": pa.string(),
+        "origin": pa.string(),
     }
 )
 

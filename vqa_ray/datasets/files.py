@@ -71,18 +71,20 @@ class File(NamedTuple):
             raise UserError(f"{self.name} is not in {called} layout: {error}") from error
 
 
-def annotation_files(path: Place, suffix: str, ignored: tuple[str, ...] = ()) -> list[File]:
-    """`path` itself, or those files of a folder or zip that end in `suffix` and start in none `ignored`."""
+def annotation_files(path: Place, suffix: str | tuple[str, ...], ignored: tuple[str, ...] = ()) -> list[File]:
+    """`path` itself, or those files of a folder or zip that end in a `suffix` and start in none `ignored`."""
+    plain = (suffix,) if isinstance(suffix, str) else suffix
 
     def counts(name: Place, *suffixes: str) -> bool:
         return name.name.lower().endswith(suffixes) and not name.name.startswith((".", *ignored))
 
     if path.is_dir():
-        inner = sorted((child for child in path.iterdir() if counts(child, suffix, f"{suffix}.gz", ".zip")), key=str)
+        packed = ".zip", *(f"{own}.gz" for own in plain)
+        inner = sorted((child for child in path.iterdir() if counts(child, *plain, *packed)), key=str)
         return [file for child in inner if child.is_file() for file in annotation_files(child, suffix, ignored)]
     if path.suffix.lower() == ".zip":
         with _archive(path) as archive:
-            return [File(path, member) for member in sorted(archive.namelist()) if counts(Path(member), suffix)]
+            return [File(path, member) for member in sorted(archive.namelist()) if counts(Path(member), *plain)]
     return [File(path)]
 
 
@@ -125,7 +127,8 @@ def text_of(name: Place, content: bytes) -> str:
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise UserError(f"{name} is not UTF-8 text (at byte {error.start}); save it as UTF-8") from error
+        line = content.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{name} is not UTF-8 text (at line {line}); save it as UTF-8") from error
 
 
 def tidy(text: Text) -> str:

@@ -2,52 +2,116 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+from unicodedata import normalize
 
 import pyarrow as pa
 
 from vqa_ray.config import Data
 from vqa_ray.errors import UserError, some
-from vqa_ray.media.files import media_files
+from vqa_ray.media.files import is_media, visible_files
 from vqa_ray.storage import Place
 from vqa_ray.storage.files import relative
 
 # COCO and Abstract Scenes name a file after its id, which holds over all of either's subsets.
 NUMBERED = re.compile(r"(?:(?:COCO|(abstract)_v002)_[a-z]+\d{4}_)?(\d{12})")
 
+Index = dict[str, list[Place]]
+
+
+def spelt(name: str) -> str:
+    """One spelling of a path, whether Windows wrote its separators or macOS its accents."""
+    return re.sub(r"^(\./)+", "", re.sub(r"[\\/]+", "/", normalize("NFC", name)))
+
+
+class Listing:
+    """The files under a folder, by each name that could mean them."""
+
+    def __init__(self, folder: Place) -> None:
+        if not folder.is_dir():
+            raise UserError(f"data.media: {folder} is not a folder")
+        self.folder = folder
+        self.files = {path: spelt(relative(path, folder)) for path in visible_files(folder)}
+        self.paths = self._index(_whole)
+
+    def find(self, name: str) -> list[Place]:
+        """Those with that path, or else with a path that ends so, or else either in another case."""
+        return self.paths.get(name) or self._endings.get(name) or self._caseless.get(name.casefold(), [])
+
+    def find_within(self, name: str) -> list[Place]:
+        """For a path that begins outside the folder, as on the machine where the table was made."""
+        parts = name.split("/")
+        for start in range(1, len(parts)):
+            if parts[start - 1] in self._subfolders and parts[start - 1] != self.folder.name:
+                break  # It names a file that is missing there.
+            if found := self.paths.get("/".join(parts[start:])):
+                return found
+        return []
+
+    @cached_property
+    def _endings(self) -> Index:
+        return self._index(_endings)
+
+    @cached_property
+    def _caseless(self) -> Index:
+        return self._index(lambda inner: _endings(inner.casefold())) | self._index(lambda own: _whole(own.casefold()))
+
+    @cached_property
+    def _subfolders(self) -> set[str]:
+        return {part for inner in self.files.values() for part in inner.split("/")[:-1]}
+
+    def _index(self, names: Callable[[str], Iterator[str]]) -> Index:
+        index = defaultdict(list)
+        for path, inner in self.files.items():
+            for name in set(names(inner)):
+                index[name].append(path)
+        return index
+
+
+def _whole(inner: str) -> Iterator[str]:
+    yield inner
+    if is_media(inner):
+        yield inner.rpartition(".")[0]
+
+
+def _endings(inner: str) -> Iterator[str]:
+    parts = inner.split("/")
+    for start in range(len(parts)):
+        yield from _whole("/".join(parts[start:]))
+    if is_media(inner) and (numbered := NUMBERED.fullmatch(parts[-1].rpartition(".")[0])):
+        yield f"{numbered[1] or ''} {int(numbered[2])}".strip()
+
 
 def locate_media(examples: pa.Table, data: Data) -> dict[str, Place]:
     """The path of each `media` name that has a file."""
-    splits = dict(zip(examples["media"].to_pylist(), examples["split"].to_pylist(), strict=True))
-    folders = data.media if isinstance(data.media, dict) else dict.fromkeys(splits.values(), data.media)
-    if lacking := set(splits.values()) - folders.keys():
+    named: dict[str, tuple[Any, ...]] = {}
+    for media, *rest in zip(
+        *(examples[name].to_pylist() for name in ("media", "split", "alias", "origin")), strict=True
+    ):
+        named.setdefault(media, tuple(rest))
+    splits = {split for split, _, _ in named.values()}
+    folders = data.media if isinstance(data.media, dict) else dict.fromkeys(splits, data.media)
+    if lacking := splits - folders.keys():
         raise UserError(f"data.media: no folder for {some(sorted(s or 'examples with no split' for s in lacking))}")
-    listings = {folder: _listing(folder) for folder in set(folders.values())}
+    listings = {folder: Listing(folder) for folder in set(folders.values())}
 
-    aliases = dict(zip(examples["media"].to_pylist(), examples["alias"].to_pylist(), strict=True))
-    named = {path for media, split in splits.items() for path in listings[folders[split]].get(media, [])}
-    paths = {}
-    for media, split in splits.items():
-        listing = listings[folders[split]]
-        # Files numbered from 0 and ids from 1 must not give a missing image its neighbour's file.
-        matches = listing.get(media) or [path for path in listing.get(aliases[media], []) if path not in named]
+    direct = {media: listings[folders[split]].find(spelt(media)) for media, (split, _, _) in named.items()}
+    taken, claims, paths = {path for found in direct.values() for path in found}, dict[Place, str](), {}
+    for media, matches in direct.items():
+        split, alias, origin = named[media]
+        listing, origin = listings[folders[split]], origin or "data.media"
+        if not matches and (matches := listing.find_within(name := spelt(media))):
+            other = claims.setdefault(matches[0], name)
+            if not (other.endswith(f"/{name}") or f"/{name}".endswith(f"/{other}")):
+                raise UserError(f"{origin}: {media} and {other} could both be {matches[0]}")
+        if not matches and alias:  # Files numbered from 0 and ids from 1 must not give an image its neighbour's.
+            matches = [path for path in listing.find(alias) if path not in taken]
         if len(matches) > 1:
-            raise UserError(f"data.media: {media} could be {some(map(str, matches))}; keep one")
+            raise UserError(f"{origin}: {media} could be {some(map(str, matches))}; name it in full, or keep one")
         if matches:
             paths[media] = matches[0]
     if not paths:
-        raise UserError(f"data.media: none of {some(splits, 3)} is in {some(map(str, listings))}")
+        raise UserError(f"data.media: none of {some(direct, 3)} is in {some(map(str, listings))}")
     return paths
-
-
-def _listing(folder: Place) -> dict[str, list[Place]]:
-    """The files under `folder`, by each name that could mean them."""
-    if not folder.is_dir():
-        raise UserError(f"data.media: {folder} is not a folder")
-    listing = defaultdict(list)
-    for path in media_files(folder):
-        inner, stem = relative(path, folder), path.name.rpartition(".")[0]
-        numbered = NUMBERED.fullmatch(stem)
-        number = f"{numbered[1] or ''} {int(numbered[2])}".strip() if numbered else stem
-        for name in {inner, inner.rpartition(".")[0], path.name, stem, number}:
-            listing[name].append(path)
-    return listing

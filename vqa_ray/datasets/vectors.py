@@ -30,9 +30,7 @@ class Vectors(NamedTuple):
 
 def read_vectors(path: Place, width: int, cache: Path) -> Vectors:
     """Those of a file, or of the one in a zip that is named for `width`. `cache` is a folder for this file."""
-    files = [file for suffix in (".txt", ".vec", ".bin") for file in annotation_files(path, suffix)]
-    files = list(dict.fromkeys(files))
-    if not files:
+    if not (files := annotation_files(path, (".txt", ".vec", ".bin"))):
         raise UserError(f"{path} holds no .txt, .vec or .bin file of word vectors")
     chosen = [file for file in files if f"{width}d" in file.words] or files
     if len(chosen) > 1:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from vqa_ray.datasets.files import text_of
 from vqa_ray.errors import UserError
-from vqa_ray.evaluation.submissions import CAPTIONED, GQA, VQA
+from vqa_ray.evaluation.submissions import CAPTIONED, GQA, TABLE, VQA
 from vqa_ray.storage import Place
 from vqa_ray.storage.copies import copy_file
 from vqa_ray.storage.files import whole_file
@@ -22,7 +22,7 @@ from vqa_ray.storage.files import whole_file
 Row = dict[str, Any]
 
 OUR_COLUMNS = {"media", "content_hash", "model", "error"}
-SUBMISSIONS = [{layout.name, layout.text} for layout in (*CAPTIONED.values(), VQA, GQA)]
+SUBMISSIONS = [layout.keys for layout in (*CAPTIONED.values(), VQA, GQA, TABLE)]
 # A spreadsheet runs a cell that starts so as a formula, unless an apostrophe comes first.
 FORMULA = r"(?='*\s*[=+\-@]|'*[\t\r])"
 

@@ -18,7 +18,7 @@ from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS
 from vqa_ray.errors import UserError, some
 from vqa_ray.evaluation.intervals import interval, resampled
 from vqa_ray.evaluation.prediction_files import read_predictions
-from vqa_ray.evaluation.submissions import COCO_NAME, GQA, VQA
+from vqa_ray.evaluation.submissions import CAPTIONED, COCO_NAME, GQA, VQA
 from vqa_ray.features.inputs import distinct
 from vqa_ray.storage import Place
 from vqa_ray.tasks import TASKS, default_job
@@ -27,6 +27,7 @@ from vqa_ray.tasks.scoring import Scorer, summarise
 LISTS = "predictions", "annotations", "results", "result"
 MEDIA_KEYS = COCO_NAME, "video_id", "media"
 QUESTION_KEYS = VQA.name, GQA.name
+OUTPUTS = {layout.text for layout in CAPTIONED.values()}
 
 Finder = Callable[[str], Collection[int]]
 """The examples that a name could mean."""
@@ -34,7 +35,8 @@ Finder = Callable[[str], Collection[int]]
 
 def score_results(path: Place, labels: Labels) -> dict[str, Any]:
     """The scores over the examples that have a prediction, and how many others their splits hold."""
-    content, examples = read_predictions(path), read_examples(labels)
+    content = read_predictions(path)
+    examples = read_examples(labels, asks=False if _describes(content) else None)
     asks = not examples["question"].null_count
     job, predictions = _predictions(content, path, asks)
     texts = _by_example(predictions, examples, path, job)
@@ -54,6 +56,11 @@ def score_results(path: Place, labels: Labels) -> dict[str, Any]:
         "examples": {split or "scored": count for split, count in splits.items()}
         | {"without_predictions": in_splits - len(rows), "without_references": len(texts) - len(rows)},
     }
+
+
+def _describes(rows: Any) -> bool:
+    """Whether they are captions or tags, which matters for a table that also has questions."""
+    return isinstance(rows, list) and any(isinstance(row, dict) and row.keys() & OUTPUTS for row in rows[:1])
 
 
 def _predictions(rows: Any, path: Place, asks: bool) -> tuple[type[Job], list[tuple[str, Any]]]:

@@ -1,11 +1,11 @@
 """A job's examples, tied to their files' content."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, get_args
 
 import msgspec
 import pyarrow as pa
@@ -17,11 +17,14 @@ from vqa_ray.datasets.choices import with_derived_choices
 from vqa_ray.datasets.examples import with_column
 from vqa_ray.datasets.locate import locate_media
 from vqa_ray.datasets.splits import assign_splits
+from vqa_ray.datasets.table import under_one_name
 from vqa_ray.errors import UserError, some
+from vqa_ray.features.inputs import Inputs
 from vqa_ray.features.keys import Spread, file_keys
 from vqa_ray.workspace import Workspace
 
 FINGERPRINTED = "media_key", "split", "question", "references", "kinds", "choices", "captions", "entailed", "labels"
+MISSING = "no such file in data.media"
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Dataset:
     """How many other examples are not in `examples`, by cause."""
     derived_choices: int = 0
     """How many questions got their choices from us."""
+    copies: list[list[str]] = field(default_factory=list)
+    """Each set of `media` names whose files have the same bytes."""
 
     @classmethod
     def read(
@@ -53,7 +58,8 @@ class Dataset:
         labelled = pc.list_value_length(pc.field("references")) > 0
         dataset = cls(_annotations(job, unsplit, job.uses_labels)).without(~labelled, "without_references")
         if not len(dataset.examples):
-            raise UserError("data.annotations holds questions without answers; predict --split answers those")
+            lack = "questions without answers; predict --split answers those" if job.asks else "no captions"
+            raise UserError(f"data.annotations holds {lack}")
         for cause, unusable in job.unusable(dataset.examples).items():
             dataset = dataset.without(pa.array(unusable), cause)
             if not len(dataset.examples):
@@ -83,8 +89,9 @@ class Dataset:
 
     def _located(self, job: Job, workspace: Workspace, carve: bool, spread: Spread | None) -> Self:
         """With paths, keys and splits. The examples of `failures` are still there."""
-        examples, names = self.examples, self.examples["media"].to_pylist()
-        files = locate_media(examples, job.data)
+        files = locate_media(self.examples, job.data)
+        examples = under_one_name(self.examples, files) if job.data.format == "table" else self.examples
+        names = examples["media"].to_pylist()
         keys, unreadable = file_keys(files.values(), workspace.hashes, spread)
         paths = {name: str(file) for name, file in files.items()}
         located = [paths.get(name) for name in names]
@@ -93,13 +100,15 @@ class Dataset:
             "media_key", pa.array([keys.get(path or "") for path in located], pa.string())
         )
         identities = pc.coalesce(examples["media_key"], examples["media"]).to_pylist()
-        splits = assign_splits(identities, examples["split"].to_pylist(), job.data, carve)
-        dataset = replace(self, examples=examples).with_splits(splits)
+        splits = assign_splits(
+            identities, examples["split"].to_pylist(), job.data, carve, examples["group"].to_pylist()
+        )
+        dataset = replace(self, examples=examples, copies=_copies(names, identities)).with_splits(splits)
         dataset = dataset.without(pc.field("split").is_null(), "in_two_splits")
-        unhashed = dataset.examples.filter(pc.field("media_key").is_null())["media"].to_pylist()
-        failures = {
-            name: unreadable[paths[name]] if name in paths else "no such file in data.media" for name in unhashed
-        }
+        failures: dict[str, str] = {}
+        for row in dataset.examples.filter(pc.field("media_key").is_null()).select(["media", "origin"]).to_pylist():
+            name, cited = row["media"], f", though {row['origin']} names it" if row["origin"] else ""
+            failures.setdefault(name, unreadable[paths[name]] if name in paths else f"{MISSING}{cited}")
         return replace(dataset, failures=failures)
 
     def _with_choices(self, job: Job) -> Self:
@@ -131,6 +140,13 @@ class Dataset:
         lost = self.lost + Counter(self.examples.filter(failed)["split"].to_pylist())
         return replace(self, examples=self.examples.filter(~failed), failures={**self.failures, **failures}, lost=lost)
 
+    def without_inputs(self, inputs: Inputs, errors: Mapping[str, str]) -> Self:
+        """Less the files of the examples whose `inputs` have `errors`, by key."""
+        if not errors:
+            return self
+        media = self.examples["media"].to_pylist()
+        return self.without_media({media[row]: errors[key] for row, key in inputs.owners(errors.keys())})
+
     def split(self, name: Split) -> pa.Table:
         return self.examples.filter(pc.field("split") == name)
 
@@ -150,6 +166,13 @@ class Dataset:
         for column in FINGERPRINTED:
             digest.update(msgspec.json.encode(self.examples[column].to_pylist()))
         return digest.hexdigest()[:24]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Of the examples in each split, and of those that are left out."""
+        counts: dict[str, int] = {split: len(self.split(split)) for split in get_args(Split)}
+        counts |= {"without_features": self.lost.total(), **self.left_out}
+        return counts | ({"with_derived_choices": self.derived_choices} if self.derived_choices else {})
 
     @property
     def listed_failures(self) -> list[dict[str, str]]:
@@ -173,14 +196,21 @@ class Dataset:
         if not len(self.split("train")):
             raise UserError("data.annotations has no training examples")
         if not (len(self.split("val")) or job.train.with_validation):
-            raise UserError("no file falls in the validation split; add data, or raise data.val_share")
+            raise UserError("no file falls in the validation split; add files or groups, or give a split column")
 
 
 def _annotations(job: Job, unsplit: Split | None, with_labels: bool = False) -> pa.Table:
-    examples = read_examples(job.data, with_labels)
+    examples = read_examples(job.data, with_labels, job.asks)
     if job.asks != (examples["question"].null_count == 0):
         raise UserError(f"data.format: {job.data.format} does not hold examples for the task {job.task}")
     return with_column(examples, "split", examples["split"].fill_null(unsplit)) if unsplit else examples
+
+
+def _copies(names: Sequence[str], keys: Sequence[str]) -> list[list[str]]:
+    alike = defaultdict(list)
+    for name, key in dict(zip(names, keys, strict=True)).items():
+        alike[key].append(name)
+    return [own for own in alike.values() if len(own) > 1]
 
 
 def among(column: str, values: Collection[str | None]) -> pc.Expression:

@@ -20,16 +20,22 @@ OWN_FAULTS = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errn
 """Any other error, such as a mount's that has gone stale, says nothing about the file."""
 
 SUFFIXES = {
-    *(".jpg", ".jpeg", ".png", ".webp", ".avif", ".gif", ".bmp", ".tif", ".tiff"),
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
+    *(".avif", ".heic", ".heif", ".hif"),
     *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts"),
     *(".mpg", ".mpeg", ".flv", ".wmv", ".ogv", ".mxf", ".y4m"),
 }
 
 
 def media_files(folder: Place) -> list[Place]:
-    """The images and videos in `folder` and below, in order of name. Hidden files are left out."""
+    """The images and videos in `folder` and below, by their extensions."""
+    return [path for path in visible_files(folder) if is_media(path.name)]
+
+
+def visible_files(folder: Place) -> list[Place]:
+    """All in `folder` and below that are not hidden, in order of name."""
     if isinstance(folder, S3Path):
-        return [path for path in folder.objects() if _is_media(path.name) and "/." not in f"/{relative(path, folder)}"]
+        return [path for path in folder.objects() if "/." not in f"/{relative(path, folder)}"]
     found, seen = list[Path](), set()
     for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
         if (real := os.path.realpath(parent)) in seen:  # A link can lead back up the tree.
@@ -37,12 +43,12 @@ def media_files(folder: Place) -> list[Place]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        found += map(Path(parent).joinpath, filter(_is_media, names))
+        found += map(Path(parent).joinpath, (name for name in names if not name.startswith(".")))
     return [*sorted(found, key=attrgetter("parts"))]
 
 
-def _is_media(name: str) -> bool:
-    return not name.startswith(".") and name[name.rfind(".") :].lower() in SUFFIXES
+def is_media(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in SUFFIXES
 
 
 def _refuse(error: OSError) -> None:

@@ -19,8 +19,6 @@ from vqa_ray.pipeline.perturb import mask_questions
 from vqa_ray.storage import Place
 from vqa_ray.workspace import Workspace
 
-OPEN_KEYS = ("data", "decode", "device", "precision", "media_seconds")
-
 
 def evaluate_model(
     reference: str,
@@ -30,7 +28,7 @@ def evaluate_model(
     attributes: Place | None = None,
 ) -> dict[str, Any]:
     version, trained = open_model(reference, workspace)
-    bundle = reconfigured(trained, overrides, OPEN_KEYS)
+    bundle = reconfigured(trained, overrides, "data")
     job = bundle.job
     bundle.model.to(local_device(job.device != "cpu"))
     if masks and not job.asks:

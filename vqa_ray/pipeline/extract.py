@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
-from vqa_ray.config import Job, Split
+from vqa_ray.config import Job
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.inputs import Inputs
 from vqa_ray.features.store import FeatureStore, stores_of
@@ -37,9 +37,7 @@ def extract(
     for name, store in stores_of(streams, workspace).items():
         inputs = Inputs.of(dataset.examples, name, store.stream)
         encoded[name], errors = encode_missing(name, inputs.sources, store, workspace, cluster, job, here)
-        if errors:
-            media = dataset.examples["media"].to_pylist()
-            dataset = dataset.without_media({media[row]: errors[key] for row, key in inputs.owners(errors.keys())})
+        dataset = dataset.without_inputs(inputs, errors)
     return dataset, account(dataset, streams, encoded)
 
 
@@ -51,10 +49,17 @@ def account(dataset: Dataset, streams: Streams, encoded: Mapping[str, set[str]])
     for name in [name for name in streams if name != "media"]:
         keys, new_keys = Inputs.of(dataset.examples, name, streams[name]).sources.keys(), encoded.get(name, set())
         result[f"{name}_features"] = {"encoded": len(new_keys), "reused": len(keys - new_keys)}
-    counts: dict[str, int] = {split: len(dataset.split(split)) for split in get_args(Split)}
-    counts |= {"without_features": dataset.lost.total(), **dataset.left_out}
-    counts |= {"with_derived_choices": dataset.derived_choices} if dataset.derived_choices else {}
-    return result | {"examples": counts, "failures": dataset.listed_failures}
+    return result | {"examples": dataset.counts, "failures": dataset.listed_failures}
+
+
+def outstanding(
+    sources: Mapping[str, str], store: FeatureStore, workspace: Workspace, job: Job
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Those of `sources` that remain to be encoded, and the error of each that is known to be undecodable."""
+    stored = store.locate()
+    missing = {key: source for key, source in sources.items() if key not in stored}
+    errors = undecodable(store.stream, job.media_seconds, workspace).find(missing) if missing else {}
+    return {key: source for key, source in missing.items() if key not in errors}, errors
 
 
 def encode_missing(
@@ -70,11 +75,10 @@ def encode_missing(
 
     With `here`, a few are encoded in this process even if there is a cluster.
     """
-    stored, bad = store.locate(), undecodable(store.stream, job.media_seconds, workspace)
-    missing = {key: source for key, source in sources.items() if key not in stored}
-    errors = bad.find(missing) if missing else {}
-    if not (missing := {key: source for key, source in missing.items() if key not in errors}):
+    missing, errors = outstanding(sources, store, workspace, job)
+    if not missing:
         return set(), errors
+    bad = undecodable(store.stream, job.media_seconds, workspace)
     if _is_sooner_here(len(missing), store.stream, cluster, here):
         from vqa_ray.features.local import encode_here  # A run with nothing to do loads no torch.
 

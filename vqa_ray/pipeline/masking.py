@@ -46,6 +46,5 @@ def reported_drops(bundle: Bundle, examples: pa.Table, workspace: Workspace, clu
 
 
 def job_attributes(job: Job, given: Place | None) -> set[str]:
-    annotations = job.data.annotations
-    paths = annotations.values() if isinstance(annotations, dict) else [annotations]
+    paths = [path for _, path in job.data.sources]
     return attribute_terms(given, [file for path in paths if job.data.format == "gqa" for file in question_files(path)])

@@ -22,6 +22,8 @@ from vqa_ray.training.bundle import Bundle
 from vqa_ray.training.predictor import Predictor
 from vqa_ray.workspace import Workspace
 
+OPEN_KEYS = "decode", "device", "precision", "media_seconds"
+
 
 def open_model(reference: str, workspace: Workspace) -> tuple[Version, Bundle]:
     """The version that `reference` means now, and its bundle on the CPU."""
@@ -30,9 +32,10 @@ def open_model(reference: str, workspace: Workspace) -> tuple[Version, Bundle]:
         return version, Bundle.load(folder)
 
 
-def reconfigured(bundle: Bundle, overrides: Sequence[str], open_keys: Sequence[str]) -> Bundle:
-    """`bundle` with `overrides`, which may only change what lies under `open_keys`."""
-    job = parse_job(bundle.job.model_dump(mode="json"), overrides)
+def reconfigured(bundle: Bundle, overrides: Sequence[str], *also_open: str) -> Bundle:
+    """`bundle` with `overrides`, which may only change what lies under `OPEN_KEYS`, or is `also_open`."""
+    # The job's device is where it was trained, which says nothing of this cluster.
+    job, open_keys = parse_job(bundle.job.model_dump(mode="json"), ["device=auto", *overrides]), also_open + OPEN_KEYS
     for key in (override.partition("=")[0] for override in overrides):
         if key.partition(".")[0] not in open_keys:
             raise UserError(f"{key} was fixed in training; this command can change {', '.join(open_keys)}")

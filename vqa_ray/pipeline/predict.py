@@ -26,7 +26,6 @@ from vqa_ray.training.bundle import Bundle
 from vqa_ray.training.predictor import Query
 from vqa_ray.workspace import Workspace
 
-OPEN_KEYS = ("decode", "device", "precision", "media_seconds")
 # Up to these, this process ends sooner than Ray would.
 FEW_TO_PREDICT = 256
 
@@ -43,8 +42,7 @@ def predict_files(
         earlier_rows(out)
     files = named_files(paths)
     version, trained = open_model(reference, workspace)
-    # The job's device is where it was trained, which says nothing of this cluster.
-    bundle = reconfigured(trained, ["device=auto", *overrides], OPEN_KEYS)
+    bundle = reconfigured(trained, overrides)
     asked = (query or Query()).example(bundle)
     question = asked["question"][0].as_py()
 

@@ -13,7 +13,6 @@ from vqa_ray.evaluation.scores import features_of
 from vqa_ray.evaluation.submissions import submission_for
 from vqa_ray.features.dataset import Dataset, among
 from vqa_ray.pipeline.cluster import Cluster
-from vqa_ray.pipeline.evaluate import OPEN_KEYS
 from vqa_ray.pipeline.extract import extract
 from vqa_ray.pipeline.models import open_model, reconfigured
 from vqa_ray.progress import stage
@@ -28,7 +27,7 @@ def predict_split(
     """Writes one prediction for each example. One whose file is bad gets the guess that needs no media."""
     earlier_rows(out)
     version, trained = open_model(reference, workspace)
-    bundle = reconfigured(trained, ["device=auto", *overrides], OPEN_KEYS)
+    bundle = reconfigured(trained, overrides, "data")
     job, task = bundle.job, bundle.task
 
     other_data = job.data.annotations != trained.job.data.annotations
@@ -47,7 +46,7 @@ def predict_split(
     with stage("predict", len(dataset.examples)) as bar:
         texts = predict_texts(task, model, dataset.examples, features_of(bundle, dataset.examples, workspace))
         bar.show(len(texts))
-    examples = pa.concat_tables([dataset.examples, unseen]).select(["id", "alias", "media"]).to_pylist()
+    examples = pa.concat_tables([dataset.examples, unseen]).select(["id", "alias", "media", "question"]).to_pylist()
     layout = submission_for(job)
     rows = [layout.row(*pair) for pair in zip(examples, texts + task.guess(unseen), strict=True)]
     earlier = write_predictions(rows, out)

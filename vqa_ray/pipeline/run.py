@@ -26,7 +26,7 @@ def run_job(job: Job, workspace: Workspace, force: bool = False, cluster: Cluste
     """The job's result. A finished run gives it again without starting Ray, and an unfinished one resumes."""
     tracking_uri(workspace)  # Its lack is an error before any file is read.
     with nullcontext(cluster) if cluster else Cluster(job.device, workspace) as cluster:
-        dataset = read_dataset(job, workspace, cluster)
+        dataset = read_dataset(job, workspace, cluster.spread)
         dataset.check_trainable(job)
         return _run(Inputs(job, dataset, pin_job(job, workspace)), workspace, cluster, force)
 

@@ -23,8 +23,6 @@ from vqa_ray.storage.files import whole_file
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.workspace import Workspace
 
-OPEN_KEYS = ("decode", "map", "device", "precision", "media_seconds")
-
 Result = dict[str, Any]
 
 
@@ -84,7 +82,7 @@ def _load(reference: str, workspace: Workspace, overrides: Sequence[str]) -> tup
     version, bundle = open_model(reference, workspace)
     if not bundle.index:
         raise UserError(f"{version} is a {bundle.job.task} model, which has nothing to search")
-    return reconfigured(bundle, ["device=auto", *overrides], OPEN_KEYS), {"model": str(version), "failures": []}
+    return reconfigured(bundle, overrides, "map"), {"model": str(version), "failures": []}
 
 
 def _within(paths: Sequence[Place], bundle: Bundle, result: Result, workspace: Workspace) -> tuple[Bundle, Result]:

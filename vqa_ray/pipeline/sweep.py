@@ -21,7 +21,7 @@ def run_sweep(sweep: Sweep, workspace: Workspace, force: bool = False) -> dict[s
 
 
 def _run(sweep: Sweep, workspace: Workspace, cluster: Cluster, force: bool) -> dict[str, Any]:
-    job, dataset = sweep.jobs[0], read_dataset(sweep.jobs[0], workspace, cluster)
+    job, dataset = sweep.jobs[0], read_dataset(sweep.jobs[0], workspace, cluster.spread)
     dataset.check_trainable(job)
     readers = {repr((job.streams, job.own_encoders, job.files)): job for job in sweep.jobs}.values()
     encodings = [pin_job(job, workspace) for job in readers]

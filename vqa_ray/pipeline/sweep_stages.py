@@ -132,7 +132,7 @@ class Driver:
         return {key: result[key] for key in OF_THE_WINNER} | {"winner": winner}
 
     def _inputs(self, job: Job) -> tuple[Dataset, Streams]:
-        dataset, streams = read_dataset(job, self.workspace, self.cluster), pin_job(job, self.workspace)
+        dataset, streams = read_dataset(job, self.workspace, self.cluster.spread), pin_job(job, self.workspace)
         dataset, _ = extract(dataset.without_media(self.dataset.failures), streams, self.workspace, self.cluster, job)
         if Dataset(dataset.split("val")).fingerprint != Dataset(self.dataset.split("val")).fingerprint:
             raise UserError("its validation examples are not those of the other trials")

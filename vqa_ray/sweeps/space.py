@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from vqa_ray.config import Job, Section
 from vqa_ray.errors import UserError, about
-from vqa_ray.recipes import SPACES, Tree, checked, job_tree, parse_overrides, read_recipe, with_values
+from vqa_ray.recipes import SPACES, Tree, checked, job_tree, parse_overrides, with_values
 from vqa_ray.storage import Place
 from vqa_ray.sweeps.stage import Axis, Options, Range, Setting, Stage, Values, ends, value_of
 
@@ -115,7 +115,7 @@ def _of_job(values: Values) -> Values:
 def _read(name: str, staged_in: Place | None = None) -> Space:
     if staged_in and (beside := staged_in.parent / name).is_file():
         name = str(beside)
-    path, tree = read_recipe(name, SPACES, "space", "model.heads: [2, 4]")
+    path, tree = SPACES.read(name)
     with about(str(path)):
         names, variants = tree.pop("stages", []), tree.pop("variants", {})
         if not (isinstance(names, list) and all(isinstance(each, str) for each in names)):

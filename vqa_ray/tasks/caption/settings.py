@@ -1,3 +1,5 @@
+"""The keys of a caption job."""
+
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field, PositiveInt, model_validator
@@ -9,33 +11,52 @@ Limit = PositiveInt | Literal["all"]
 
 class Vocabulary(Section):
     size: Limit = 10000
+    """How many of the commonest training words the model knows."""
     min_count: PositiveInt = 2
+    """How often a word must occur in training."""
     merges: Annotated[int, Field(ge=0, le=1_000_000)] = 0
+    """Above 0, BPE with this many merges takes the place of words."""
 
 
 class CaptionSettings(Transformer):
     max_tokens: Annotated[int, Field(ge=1, le=2000)] = 30
+    """The longest caption, in words or BPE pieces."""
     positions: Literal["learned", "sinusoidal"] = "learned"
+    """How the words' positions are embedded."""
     tied_output: bool = True
+    """Whether the output layer is the word embeddings."""
     grounded: bool = True
+    """Whether to use the encoder's text tower, if it has one."""
 
 
 class CaptionTrain(Train):
     captions_per_video: Limit = "all"
+    """How many of each training clip's captions are used, from the first. Scores use all."""
 
 
 class Decode(Section):
     method: Literal["greedy", "beam", "sample", "consensus"] = "consensus"
+    """How a caption is chosen."""
     n_best: Annotated[int, Field(ge=1, le=1024)] = 1
+    """Captions given for each clip."""
     beams: Annotated[int, Field(ge=1, le=256)] = 5
+    """Of `beam`."""
     length_penalty: Annotated[float, Field(ge=-10, le=10)] = 1.0
+    """Beams are ranked by log-probability over length to this power."""
     samples: Annotated[int, Field(ge=2, le=1024)] = 128
+    """Candidates for `consensus`."""
     temperature: Annotated[float, Field(ge=0.01)] = 0.7
+    """Sampling first divides the logits by this."""
     top_k: PositiveInt = 64
+    """It then keeps so many words."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Of those, it keeps the likeliest that hold this share of the probability."""
     seed: Seed = 0
+    """Of the samples."""
     repetition_penalty: Annotated[float, Field(ge=1, le=100)] = 1.0
+    """Multiplies the log-probability of a word that the caption holds already."""
     allow_loops: bool = False
+    """True lets a caption repeat itself."""
 
     @property
     def drafts(self) -> int:

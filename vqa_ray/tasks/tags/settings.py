@@ -1,3 +1,5 @@
+"""The keys of a tags job."""
+
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, model_validator
@@ -29,30 +31,49 @@ ThirdView = Literal["none", "clusters", "labels"]
 
 class Tags(Section):
     per_item: PositiveInt | Literal["all"] = "all"
+    """How many of an item's most frequent words are its tags."""
     weighted: bool = True
+    """Whether they count by their frequency in the item, or alike."""
     size: Annotated[int, Field(ge=1, le=100_000)] = 3000
+    """The model knows so many tags: those of the most training items."""
     min_count: PositiveInt = 1
+    """How many training items must hold a tag."""
     stop_words: Texts = ()
+    """More words that are never tags: a list, or between commas."""
 
 
 class Words(Section):
     encoder: str = SentenceFeatures().encoder
+    """A transformers text encoder."""
     vectors: Location | None = None
+    """A file of word vectors in its place."""
     width: PositiveInt = 300
+    """Which file of a zip of vectors is read."""
     grounded: bool = True
+    """Whether to use the image encoder's text tower, if it has one."""
 
 
 class SpaceSettings(Section):
     pca: PositiveInt = 1024
+    """The most principal components of the features."""
     clusters: Annotated[int, Field(ge=2, le=1024)] = 20
+    """Of the third view."""
 
     ridge: Options[Annotated[float, Field(ge=0, le=1000)]] = (0.3,)
+    """Added to each view's variances, as a multiple of their mean. 0 stands for 1e-7, which keeps a fit on few items
+    determined. This and the keys below can be lists for validation to choose from."""
     components: Options[PositiveInt] = (128,)
+    """The most that are kept."""
     power: Options[Annotated[float, Field(ge=0, le=32)]] = (2,)
+    """Of the eigenvalues that weight them."""
     metric: Options[Metric] = ("cosine",)
+    """`euclidean` is 1 - distance² / 2, with each view scaled to a mean squared length of 1."""
     third_view: Options[ThirdView] = ("none",)
+    """In a list, `labels` is passed over if there are none."""
     grounding: Options[Weight] = (0.5,)
+    """The text tower's share in tagging."""
     frequency: Options[Weight] = (0.09,)
+    """The weight of a tag's log frequency."""
 
     @property
     def options(self) -> dict[str, tuple[Any, ...]]:
@@ -62,14 +83,20 @@ class SpaceSettings(Section):
 
 class Decode(Section):
     top: Annotated[int, Field(ge=1, le=1024)] = 5
+    """Tags given for each file. Scores always use five."""
     grounding: Weight = 0.8
+    """The text tower's share in a search. With 0, a search does not run it."""
     category_k: PositiveInt = 10
+    """The k of category precision."""
 
 
 class Map(Section):
     items: Annotated[int, Field(ge=1, le=5000)] = 500
+    """The most files on the map, up to 5,000."""
     tags: Annotated[Texts, Field(max_length=MAX_MAP_TAGS)] = ()
+    """Up to ten words or phrases to colour by."""
     seed: Seed = 0
+    """Picks the files."""
 
 
 class Tagged(BaseModel):

@@ -1,3 +1,5 @@
+"""The keys of a VQA job."""
+
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, model_validator
@@ -22,16 +24,21 @@ from vqa_ray.storage import Place
 
 class Answers(Section):
     size: PositiveInt = 3000
+    """How many of the commonest training answers the model knows."""
     min_count: PositiveInt = 1
+    """How often an answer must occur in training."""
 
 
 class Decode(Section):
     top: Annotated[int, Field(ge=1, le=1024)] = 5
+    """Answers given for each question."""
     temperature: Annotated[float, Field(ge=0.01, le=100)] | Literal["calibrated"] = "calibrated"
+    """Or a number to divide the logits by. It changes confidences, never answers."""
 
 
 class VqaTrain(Train):
     mirror: bool = False
+    """Adds a mirrored copy of each training question that allows one."""
 
 
 class Candidate(BaseModel):
@@ -57,7 +64,9 @@ class VqaJob(GradientJob):
 
 class AttentionSettings(Transformer):
     grounded: bool = True
+    """Whether to use the image encoder's text tower, if it has one."""
     members: Annotated[int, Field(ge=1, le=64)] = 1
+    """Models that are trained side by side and averaged. Time grows with it."""
 
 
 class AttentionJob(VqaJob):
@@ -74,16 +83,24 @@ class AttentionJob(VqaJob):
 
 class Words(Section):
     vectors: Location | None = None
+    """A file of word vectors, such as GloVe's. With none, the embeddings are learnt."""
     width: PositiveInt = 300
+    """Of learnt embeddings, and which file of a zip is read."""
 
 
 class LstmSettings(Model):
     lstm_width: PositiveInt = 64
+    """Of the LSTM's state."""
     lstm_layers: PositiveInt = 2
+    """Of the LSTM."""
     summary: Literal["output", "states"] = "output"
+    """The LSTM's last output, or h and c of every layer."""
     activation: Literal["relu", "tanh"] = "relu"
+    """After the linear layer that brings each branch to `model.width`."""
     fusion: Literal["concat", "concat-batchnorm", "product"] = "product"
+    """Of the two branches. All but `concat` end each branch in BatchNorm."""
     hidden_layers: NonNegativeInt = 0
+    """Between the fusion and the dropout before the output."""
 
 
 class LstmJob(VqaJob):
@@ -100,20 +117,30 @@ class LstmJob(VqaJob):
 
 class Use(Section):
     scene: bool = True
+    """The stream of `features.*`."""
     objects: bool = True
+    """The detector's stream."""
     question: bool = True
+    """The question's stream. Its encoder also reads the choices and the captions."""
     captions: bool = True
+    """The stream of given and generated captions."""
 
 
 class Captions(Section):
     generator: str | None = None
+    """A BLIP checkpoint, or a registered caption model such as `caption/3`."""
     count: Annotated[int, Field(ge=1, le=100)] = 10
+    """Captions sampled for each image."""
     seed: Seed = 0
+    """Of those samples."""
     dropout: Share = 0.1
+    """The share of training questions whose given captions are withheld."""
 
 
 class Counting(Section):
     per_image: Annotated[int, Field(ge=0, le=100)] = 0
+    """The most counting questions generated for each training image. They need the detector, even with
+    `use.objects=false`."""
 
 
 class ChoiceJob(VqaJob):
