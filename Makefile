@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: install spacy-model browser demo test test-slow lint bench bench-gpu bench-captions bench-serving bench-vqa bench-tags bench-scale bench-sweep
+.PHONY: install spacy-model browser ffmpeg demo test test-slow lint docs bench bench-gpu bench-captions bench-serving bench-vqa bench-tags bench-scale bench-sweep
 
 install: $(VENV)/.installed
 
@@ -20,6 +20,13 @@ spacy-model: install
 # For the tests of pages, on Debian and as root. Any chromium on the PATH does as well.
 browser:
 	command -v chromium || (apt-get update -qq && apt-get install -qq --no-install-recommends chromium)
+
+# For the tests that take the ffmpeg program's pictures as their reference.
+ffmpeg:
+	command -v ffmpeg || (apt-get update -qq && apt-get install -qq --no-install-recommends ffmpeg)
+
+docs: install
+	$(BIN)/python docs/write_jobs.py
 
 demo: install
 	$(BIN)/vqa-ray demo

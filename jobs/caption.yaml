@@ -1,5 +1,5 @@
 # Captions for clips or images. Give it data:
-#   vqa-ray run caption data.format=msrvtt data.annotations=… data.media=…
+#   vqa-ray run caption data.annotations=captions.csv data.media=clips
 task: caption
 features:
   encoder: google/siglip2-base-patch16-224

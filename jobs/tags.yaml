@@ -1,5 +1,5 @@
 # Tags for images or clips, and search by text, learnt from their captions. Give it data:
-#   vqa-ray run tags data.format=coco data.annotations=… data.media=…
+#   vqa-ray run tags data.annotations=captions.csv data.media=photos
 task: tags
 features:
   # The caption job's, so that the two share their features.

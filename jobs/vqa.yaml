@@ -1,5 +1,5 @@
 # Answers to questions about images. Give it data:
-#   vqa-ray run vqa data.format=daquar data.annotations=… data.media=…
+#   vqa-ray run vqa data.annotations=labels.csv data.media=photos
 task: vqa
 features:
   encoder: google/siglip2-base-patch16-224

@@ -113,7 +113,7 @@ def demo(
     workspace: Annotated[str, typer.Option(metavar="FOLDER", help="The demo's own workspace.")] = "demo-workspace",
     as_json: AsJson = False,
 ) -> None:
-    """Run the whole chain, for each task, on data that it draws itself."""
+    """Run the whole chain on data that it draws itself."""
     with reporting(as_json, display.demo) as report:
         from vqa_ray.pipeline.demo import run_demo
 
@@ -124,7 +124,7 @@ def demo(
 def check(
     job: JobArgument, overrides: Overrides = None, workspace: Where = "workspace", as_json: AsJson = False
 ) -> None:
-    """Show what a job reads, how it is split, and what remains to be encoded."""
+    """Show a job's data, its splits, and what is left to encode."""
     with reporting(as_json, display.check) as report:
         loaded = load_job(job, overrides or [])
         from vqa_ray.pipeline.check import check_job
@@ -198,7 +198,7 @@ def tune(
     workspace: Where = "workspace",
     as_json: AsJson = False,
 ) -> None:
-    """Try a space of settings on validation; test and register the best."""
+    """Try a space of settings; test and register the best."""
     with reporting(as_json, display.plan if dry_run else display.sweep) as report:
         sweep = load_sweep(job, space, overrides or [], needs_data=not dry_run)
         if dry_run:
@@ -239,7 +239,7 @@ def evaluate(
     workspace: Where = "workspace",
     as_json: AsJson = False,
 ) -> None:
-    """Score a model on its validation and test splits, or on other data."""
+    """Score a model on its held-out splits, or on other data."""
     with reporting(as_json, display.scores) as report:
         if wrong := next((name for name in mask or [] if name not in get_args(Mask)), None):
             raise UserError(f"--mask: unknown mask {wrong}; {nearest(wrong, get_args(Mask))}")
@@ -269,7 +269,7 @@ def predict(
     workspace: Where = "workspace",
     as_json: AsJson = False,
 ) -> None:
-    """Caption or tag files, answer a question about each, or write a data set's submission file."""
+    """Caption, tag or ask about files, or a data set's split."""
     with reporting(as_json, display.predictions) as report:
         where, file, arguments = Workspace.at(workspace), _out(out) if out else None, arguments or []
         if split:
@@ -352,7 +352,7 @@ def perturb(
     workspace: Unused = "",
     as_json: AsJson = False,
 ) -> None:
-    """Write a copy of some questions with their attributes or relations masked."""
+    """Mask the attributes or relations in a file of questions."""
     with reporting(as_json, display.wrote) as report:
         from vqa_ray.pipeline.perturb import perturb as perturb_file
 
@@ -368,7 +368,7 @@ def score(
     workspace: Unused = "",
     as_json: AsJson = False,
 ) -> None:
-    """Score any tool's captions, answers or tags against a data set's references."""
+    """Score any tool's captions, answers or tags."""
     with reporting(as_json, display.scored) as report:
         labels = parse_labels(overrides or [])
         from vqa_ray.evaluation.results import score_results
@@ -407,7 +407,7 @@ def store(
     workspace: Where = "workspace",
     as_json: AsJson = False,
 ) -> None:
-    """Show the stored features, merge their small files, or remove an encoder's."""
+    """Show, merge or remove the stored features."""
     with reporting(as_json, display.stores) as report:
         if (action == "remove") != bool(encoder):
             raise UserError("store remove takes an encoder, and show and compact take none")

@@ -310,7 +310,7 @@ class Job(Section):
     task: str
     """`caption`, `vqa` or `tags`."""
     architecture: str
-    """With the task, it decides which keys the job has. Each task's first is its default."""
+    """For `vqa`: `attention` (the default), `lstm` or `multiple-choice`. It decides which keys the job has."""
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=200)]
     """The MLflow experiment and registered model. By default, the job file's name."""
     seed: Seed = 0

@@ -33,7 +33,7 @@ class Decode(Section):
     top: Annotated[int, Field(ge=1, le=1024)] = 5
     """Answers given for each question."""
     temperature: Annotated[float, Field(ge=0.01, le=100)] | Literal["calibrated"] = "calibrated"
-    """Or a number to divide the logits by. It changes confidences, never answers."""
+    """What the logits are divided by. It changes confidences, never answers."""
 
 
 class VqaTrain(Train):
