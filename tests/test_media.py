@@ -1,5 +1,4 @@
 import gc
-from fractions import Fraction
 from io import BytesIO
 
 import av
@@ -7,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.footage import make_video, saved
 from vqa_ray import media
 from vqa_ray.config import ExactPicture, ImageFeatures
 from vqa_ray.encoders.drawings import drawing
@@ -33,35 +33,12 @@ RECIPES = {
 }
 
 
-def make_video(container="mp4", codec="h264", options=None, frames=50, times=None, rotation=0, muxer=None):
-    """A texture that slides, so that no two frames are alike and each is predicted from others."""
-    texture = np.kron(
-        np.random.default_rng(0).integers(256, size=(8, 100, 3), dtype=np.uint8), np.ones((4, 4, 1), np.uint8)
-    )
-    file = BytesIO()
-    with av.open(file, "w", container, options=muxer or {}) as output:
-        stream = output.add_stream(codec, rate=25, width=64, height=32, options=options or {})
-        if rotation:
-            stream.set_display_rotation(rotation)
-        for index, time in enumerate(range(frames) if times is None else times):
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(texture[:, 2 * index : 2 * index + 64]))
-            frame.pts, frame.time_base = int(time), Fraction(1, 25)
-            output.mux(stream.encode(frame))
-        output.mux(stream.encode())
-    return file.getvalue()
-
-
 def sequential(content, count):
     with av.open(BytesIO(content)) as container:
         frames = list(container.decode(max(container.streams.video, key=lambda stream: stream.width)))
     picked = [frames[int((part + 0.5) * len(frames) / count)] for part in range(count)]
     pictures = [frame.to_ndarray(format="rgb24", interpolation="BICUBIC") for frame in picked]
     return np.rot90(pictures, round(frames[0].rotation / 90), (1, 2))
-
-
-def saved(image, kind, **options):
-    image.save(file := BytesIO(), kind, **options)
-    return file.getvalue()
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -83,9 +60,8 @@ def test_frames_equal_a_sequential_decode_for_random_structures(seed):
 
 
 def test_real_videos_equal_a_sequential_decode(real_data):
-    folders = "awkward", "msvd-sample", "msrvtt-original"
-    paths = [path for folder in folders for path in media_files(real_data / "video" / folder)]
-    assert len(paths) == 26
+    paths = media_files(real_data / "video" / "msrvtt-original")
+    assert len(paths) == 7
     for content in (path.read_bytes() for path in paths):
         np.testing.assert_array_equal(video.decode(content, 6, Framing()), sequential(content, 6))
 
@@ -111,17 +87,6 @@ def test_both_decoders_frame_a_clip_alike(fit):
     assert np.corrcoef(ours.mean(3).ravel(), theirs.mean(3).ravel())[0, 1] > 0.95
 
 
-@pytest.mark.parametrize("container", ["mp4", "matroska", "avi"])
-@pytest.mark.parametrize("decoder", media.DECODERS)
-def test_a_truncated_video_is_refused(container, decoder):
-    pytest.importorskip("decord")
-    muxer = {"movflags": "frag_keyframe+empty_moov"} if container == "mp4" else None
-    content = make_video(container, options={"g": "10"}, frames=150, muxer=muxer)
-    cut = list(av.open(BytesIO(content)).demux())[75].pos + 10
-    with pytest.raises(MediaError, match="truncated"):
-        media.decode(content[:cut], ImageFeatures(frames=4, decoder=decoder))
-
-
 def test_a_playlist_cannot_make_the_decoder_open_another_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "other.mp4").write_bytes(make_video())
@@ -131,39 +96,12 @@ def test_a_playlist_cannot_make_the_decoder_open_another_file(tmp_path, monkeypa
 
 @pytest.mark.parametrize(
     ("content", "reason"),
-    [(b"", "empty"), (b"<html>Not found</html>", "known format"), (make_video()[:2000], "header is damaged")],
+    [(b"", "empty"), (b"<html>Not found</html>", "known format"), (make_video()[:2000], "truncated")],
     ids=["empty", "text", "no index"],
 )
 def test_other_files_are_refused_with_the_reason(content, reason):
     with pytest.raises(MediaError, match=reason):
         media.decode(content, ImageFeatures())
-
-
-def test_a_truncated_image_is_refused():
-    content = saved(Image.effect_noise((200, 200), 50), "JPEG")
-    with pytest.raises(MediaError, match="truncated"):
-        media.decode(content[: len(content) // 2], ImageFeatures())
-
-
-def test_images_give_the_same_upright_picture_however_they_are_saved():
-    grey = np.kron(np.array([[40, 255], [120, 200]], np.uint8), np.ones((32, 48), np.uint8))
-    image = Image.fromarray(grey)
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    hidden_black = np.stack([np.where(grey == 255, 0, grey), np.where(grey == 255, 0, 255).astype(np.uint8)], 2)
-    variants = [
-        saved(image.transpose(Image.Transpose.ROTATE_90), "JPEG", exif=exif, quality=95),
-        saved(image.convert("CMYK"), "JPEG", quality=95),
-        saved(image.convert("P"), "GIF"),
-        saved(Image.fromarray(grey.astype(np.uint16) * 257), "PNG"),
-        saved(Image.fromarray(hidden_black), "PNG"),
-        saved(image, "WEBP", lossless=True),
-    ]
-    settings = ImageFeatures(size=32, fit="crop")
-    clean = media.decode(saved(image, "PNG"), settings).astype(int)
-    assert clean[0, [0, 0, -1, -1], [0, -1, 0, -1], 0].tolist() == [40, 255, 120, 200]
-    for content in variants:
-        assert np.abs(media.decode(content, settings) - clean).mean() < 2
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -181,12 +119,6 @@ def test_a_picture_is_resized_as_pillow_resizes_it(seed):
 def test_hevc_frames_are_skipped_only_with_one_temporal_layer(recipe, skips):
     with av.open(BytesIO(make_video(*RECIPES[recipe]))) as container:
         assert video._marks_unreferenced(container.streams.video[0].codec_context) == skips
-
-
-def test_an_animated_gif_is_a_clip():
-    first, *rest = (Image.new("RGB", (20, 20), colour) for colour in ("red", "lime", "blue"))
-    frames = media.decode(saved(first, "GIF", save_all=True, append_images=rest), ImageFeatures(frames=3, size=16))
-    assert frames[:, 8, 8].argmax(1).tolist() == [0, 1, 2]
 
 
 def test_a_picture_past_the_pixel_limit_is_refused():

@@ -6,6 +6,7 @@ from vqa_ray.media import decord_video, image, video
 from vqa_ray.media.framing import Frames, Framing
 from vqa_ray.media.limits import WIDEST, MediaLimits
 from vqa_ray.media.selection import CANDIDATES_PER_FRAME, most_distinct
+from vqa_ray.media.truncation import is_truncated
 
 DECODERS = {"pyav": video.decode, "decord": decord_video.decode}
 
@@ -14,14 +15,19 @@ def decode(content: bytes, settings: ImageFeatures, limits: MediaLimits = WIDEST
     """Frames [count, size, size, 3] of a clip, or the one frame of an image. Raises `MediaError`."""
     if not content:
         raise MediaError("the file is empty")
+    if is_truncated(content):
+        raise MediaError("the file is truncated")
     framing = Framing(settings.size, settings.fit, settings.interpolation.upper(), isinstance(settings, ExactPicture))
-    decoder, count = DECODERS[settings.decoder], settings.frames
+    distinct = settings.selection == "distinct"
+    count = settings.frames * (CANDIDATES_PER_FRAME if distinct else 1)
     try:
-        if still := image.open_still(content, limits.image_pixels):
-            return image.decode(still, framing)
-        if settings.selection == "distinct":
-            return most_distinct(decoder(content, CANDIDATES_PER_FRAME * count, framing, limits=limits), count)
-        return decoder(content, count, framing, settings.selection == "keyframes", limits)
+        if not (picture := image.open_image(content, limits.image_pixels)):
+            frames = DECODERS[settings.decoder](content, count, framing, settings.selection == "keyframes", limits)
+        elif image.is_animation(picture):
+            frames = image.decode_animation(picture, count, framing)
+        else:
+            return image.decode(picture, framing)
+        return most_distinct(frames, settings.frames) if distinct else frames
     except (MediaError, MemoryError):
         raise
     except Exception as error:  # Decoders raise many types on damaged input; each is that file's fault.
