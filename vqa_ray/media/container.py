@@ -14,6 +14,10 @@ from vqa_ray.media.limits import WIDEST, MediaLimits, check_pixels, check_second
 
 # No playlists or concat scripts: those make FFmpeg open the paths and URLs that they name.
 CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,gif,mxf,yuv4mpegpipe"
+BROADCASTS = {"mpegts", "mpeg"}
+"""FFmpeg guesses their duration from a clock that can jump, which turns two joined minutes into 26 hours."""
+UNWRITTEN = bytes(4096)
+"""Ends an unfinished download for which the space was reserved."""
 
 
 @contextmanager
@@ -24,37 +28,66 @@ def open_video(content: bytes, limits: MediaLimits = WIDEST) -> Iterator[tuple[V
     except (av.FFmpegError, OSError) as error:
         raise MediaError("not an image or video of a known format, or its header is damaged") from error
     with container:
-        streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
-        if not streams:
-            raise MediaError("the file has no video stream")
-        stream = max(streams, key=lambda s: s.width * s.height)
+        check_seconds(declared := _declared_seconds(container), limits.seconds)
+        stream, packets = _main_stream(container)
         check_pixels(stream.width, stream.height, limits.frame_pixels)
-        check_seconds((container.duration or 0) / av.time_base, limits.seconds)
         # Later frames can be larger than the header says. FFmpeg counts rows as it pads them.
         stream.codec_context.options["max_pixels"] = str(min(limits.frame_pixels + 64 * stream.height, 2**31 - 1))
-        # Matroska declares only the longest stream's duration, so there the other streams' ends count too.
-        for other in container.streams:
-            if other is not stream and not container.format.name.startswith("matroska"):
-                other.discard = Discard.all
-        packets = [packet for packet in container.demux() if packet.size]
-        own = [packet for packet in packets if packet.stream_index == stream.index]
-        if not own:
+        if not packets:
             raise MediaError("the video has no frames")
-        if container.duration is None:  # As a browser records them.
-            check_seconds(float(((own[-1].pts or 0) - (own[0].pts or 0)) * (stream.time_base or 0)), limits.seconds)
-        if own[-1].is_corrupt or _ends_early(container, stream, packets):
-            raise MediaError("the video is truncated")
-        yield stream, own
+        if not declared:
+            check_seconds(float(_ticks(container, packets) * (stream.time_base or 0)), limits.seconds)
+        if packets[-1].is_corrupt or _ends_early(content, container, stream, packets):
+            raise MediaError("the file is truncated")
+        yield stream, packets
 
 
-def _ends_early(container: InputContainer, stream: VideoStream, packets: list[av.Packet]) -> bool:
-    """Whether the packets stop well before the end that the header declares."""
-    tick = stream.time_base or 0
-    declared = {
-        "avi": stream.frames * tick,  # FFmpeg shortens a cut AVI's duration, but not its frame count.
-        "mov": (stream.duration or 0) * tick,
-        "matroska": (container.duration or 0) / av.time_base,
-    }.get(container.format.name.partition(",")[0], 0)
+def _declared_seconds(container: InputContainer) -> float:
+    """0 if there are none, as in a browser's recording."""
+    if container.format.name in BROADCASTS or not container.duration:
+        return 0
+    start = container.start_time if container.format.name.startswith("matroska") else 0  # It declares its end.
+    return (container.duration - (start or 0)) / av.time_base
+
+
+def _ticks(container: InputContainer, packets: list[av.Packet]) -> int:
+    if container.format.name in BROADCASTS:
+        return sum(packet.duration or 0 for packet in packets)
+    return (packets[-1].pts or 0) - (packets[0].pts or 0)
+
+
+def _main_stream(container: InputContainer) -> tuple[VideoStream, list[av.Packet]]:
+    """The largest that moves: many tools store a cover as a plain stream of one frame."""
+    videos = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
+    if not videos:
+        raise MediaError("the file has no video stream")
+    packets = {stream.index: list[av.Packet]() for stream in videos if stream.codec_context}
+    if not packets:
+        raise MediaError("the video's codec is not one that FFmpeg decodes")
+    for other in container.streams:
+        if other.index not in packets:
+            other.discard = Discard.all
+    for packet in container.demux():
+        if packet.size and packet.stream_index in packets:
+            packets[packet.stream_index].append(packet)
+    known = (stream for stream in videos if stream.index in packets)
+    main = max(known, key=lambda stream: (min(len(packets[stream.index]), 2), stream.width * stream.height))
+    return main, packets[main.index]
+
+
+def _ends_early(content: bytes, container: InputContainer, stream: VideoStream, packets: list[av.Packet]) -> bool:
+    """Whether frames that the header promises are missing from a file whose parts all have their length."""
+    tick, kind = stream.time_base or 0, container.format.name.partition(",")[0]
+    if kind == "mov":  # It can be cut between two fragments, or leave the length of its data open.
+        last = stream.index_entries[len(stream.index_entries) - 1]
+        if last.pos + last.size > len(content):
+            return True
+        declared = float((stream.duration or 0) * tick)
+    elif content.endswith(UNWRITTEN):
+        # FFmpeg shortens a cut AVI's duration, but not its frame count.
+        declared = float(stream.frames * tick) if kind == "avi" else _declared_seconds(container)
+    else:
+        return False
     # From the back, where a whole file answers at once.
-    ends = (((p.pts or p.dts or 0) + (p.duration or 0)) * (p.time_base or 0) for p in reversed(packets))
+    ends = (((packet.pts or packet.dts or 0) + (packet.duration or 0)) * tick for packet in reversed(packets))
     return not any(end >= 0.95 * declared - 1 for end in ends)

@@ -1,6 +1,5 @@
 """How large a picture, and how long a video, is decoded."""
 
-from math import inf
 from typing import NamedTuple
 
 from vqa_ray.errors import MediaError
@@ -10,8 +9,8 @@ MAX_PIXELS = 250_000_000
 
 class MediaLimits(NamedTuple):
     image_pixels: int = MAX_PIXELS
-    frame_pixels: int = MAX_PIXELS
-    seconds: float = inf
+    frame_pixels: int = 100_000_000  # 12K video has 80 million.
+    seconds: float = 24 * 60 * 60
 
 
 WIDEST = MediaLimits()

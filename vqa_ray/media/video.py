@@ -5,14 +5,19 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 
 import numpy as np
-from av import Packet, VideoCodecContext, VideoFrame
-from av.video.reformatter import VideoReformatter
+from av import InvalidDataError, Packet, VideoCodecContext, VideoFrame
+from av.filter import Graph
+from av.video.reformatter import Colorspace, VideoReformatter
 from av.video.stream import VideoStream
 
 from vqa_ray.media.container import open_video
+from vqa_ray.media.display import display_matrix, upright
 from vqa_ray.media.framing import Frames, Framing
 from vqa_ray.media.limits import WIDEST, MediaLimits
 from vqa_ray.media.selection import nearest_keyframes, uniform_indices
+
+NEAREST_MATRIX = {8: Colorspace.ITU601, 10: Colorspace.BT2020}
+"""For YCgCo and for BT.2020 of constant luminance, which FFmpeg's scaler refuses."""
 
 
 def decode(
@@ -34,7 +39,7 @@ def _keyframes(codec: VideoCodecContext, packets: list[Packet], count: int) -> l
     if not (marked := [position for position, packet in enumerate(shown) if packet.is_keyframe]):
         return None
     wanted = nearest_keyframes(marked, len(shown), count)
-    found = {position: frame for position in set(wanted) for frame in _decode(codec, [shown[position]])}
+    found = {position: frame for position in set(wanted) for frame in decode_packets(codec, [shown[position]])}
     return [found[position] for position in wanted] if found.keys() == set(wanted) else None
 
 
@@ -63,7 +68,7 @@ def _by_timestamp(codec: VideoCodecContext, packets: list[Packet], count: int) -
     found: dict[int | None, VideoFrame] = {}
     for span in spans:
         order = []
-        for frame in _decode(codec, packets[span.start : span.stop], keep):
+        for frame in decode_packets(codec, packets[span.start : span.stop], keep):
             order.append(frame.pts or 0)
             if frame.pts in keep:
                 found[frame.pts] = frame
@@ -78,7 +83,7 @@ def _by_counting(codec: VideoCodecContext, packets: list[Packet], count: int) ->
     for _ in range(2):
         wanted = uniform_indices(total, count)
         found, total = {}, 0
-        for frame in _decode(codec, packets):
+        for frame in decode_packets(codec, packets):
             if total in wanted:
                 found[total] = frame
             total += 1
@@ -87,13 +92,20 @@ def _by_counting(codec: VideoCodecContext, packets: list[Packet], count: int) ->
     return [found[index] for index in wanted]
 
 
-def _decode(codec: VideoCodecContext, packets: Iterable[Packet], keep: set[int] | None = None) -> Iterator[VideoFrame]:
+def decode_packets(
+    codec: VideoCodecContext, packets: Iterable[Packet], keep: set[int] | None = None
+) -> Iterator[VideoFrame]:
     """The frames of `packets`. Given the timestamps to `keep`, others that nothing refers to are skipped."""
-    skips = keep and _marks_unreferenced(codec)
+    skips, started = keep and _marks_unreferenced(codec), False
     for packet in chain(packets, [None]):
         skip = skips and keep and packet and packet.pts not in keep
         codec.skip_frame = "NONREF" if skip else "DEFAULT"
-        yield from codec.decode(packet)
+        started = started or not packet or packet.is_keyframe
+        try:
+            yield from codec.decode(packet)
+        except InvalidDataError:
+            if started:  # A recording that joins a stream begins with frames that refer to what it missed.
+                raise
     codec.flush_buffers()
 
 
@@ -107,8 +119,19 @@ def _to_rgb(frames: list[VideoFrame], stream: VideoStream, framing: Framing) -> 
     first = frames[0]
     width, height = framing.scaled(first.width, first.height, float(stream.sample_aspect_ratio or 1))
     scaler = VideoReformatter()  # One context scales and converts every frame.
-    turns, pictures = round(first.rotation / 90), dict[int, Frames]()
+    matrix, pictures = display_matrix(first), dict[int, Frames]()
     for identity, frame in {id(frame): frame for frame in frames}.items():  # A keyframe is often taken many times.
-        picture = scaler.reformat(frame, width, height, "rgb24", interpolation=framing.interpolation, threads=1)
-        pictures[identity] = framing.crop(np.rot90(np.asarray(picture.to_ndarray(), np.uint8), turns)[None])
+        colours = NEAREST_MATRIX.get(frame.colorspace)
+        frame = _as_progressive(frame) if frame.interlaced_frame else frame
+        picture = scaler.reformat(frame, width, height, "rgb24", colours, colours, framing.interpolation, threads=1)
+        pictures[identity] = framing.crop(upright(np.asarray(picture.to_ndarray(), np.uint8)[None], matrix))
     return np.concatenate([pictures[id(frame)] for frame in frames])
+
+
+def _as_progressive(frame: VideoFrame) -> VideoFrame:
+    """The scaler would shrink each field by itself, which leaves combs as coarse as the small picture's rows."""
+    graph = Graph()
+    graph.threads = 1
+    source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=frame.time_base)
+    graph.link_nodes(source, graph.add("setfield", "prog"), graph.add("buffersink")).vpush(frame)
+    return graph.vpull()
