@@ -38,10 +38,11 @@ def load_timm(weights: Weights, size: int, grid: int) -> Backbone:
     import timm
 
     name = f"local-dir:{weights.source}" if weights.local else f"hf-hub:{weights.source}@{weights.revision}"
-    model = timm.create_model(name, pretrained=True)
-    config = model.pretrained_cfg
-    if config.get("fixed_input_size") and config["input_size"][-1] != size:
-        model = timm.create_model(name, pretrained=True, img_size=size)
+    with weights.loading():
+        model = timm.create_model(name, pretrained=True)
+        config = model.pretrained_cfg
+        if config.get("fixed_input_size") and config["input_size"][-1] != size:
+            model = timm.create_model(name, pretrained=True, img_size=size)
     channels_last = getattr(model, "output_fmt", None) == "NHWC"
 
     def forward(pixels: Tensor) -> tuple[Tensor, Tensor | None]:

@@ -14,7 +14,7 @@ from vqa_ray.devices import autocast, local_device
 from vqa_ray.encoders import Tokens, load_encoder
 from vqa_ray.encoders.linear import freeze
 from vqa_ray.encoders.pixels import frames_of, normalise
-from vqa_ray.encoders.pretrained import from_pretrained, load_model, pixel_statistics
+from vqa_ray.encoders.pretrained import load_model, load_tokenizer, pixel_statistics
 from vqa_ray.encoders.weights import Weights
 from vqa_ray.errors import UserError
 
@@ -43,7 +43,7 @@ class BlipEncoder:
         self.device = local_device(gpu)
         self.model = load_model(weights, transformers.BlipForConditionalGeneration)
         freeze(self.model, self.device, precision)
-        self.tokenizer = from_pretrained(transformers.AutoTokenizer, weights)
+        self.tokenizer = load_tokenizer(weights)
         self.statistics = pixel_statistics(weights)
         self.reader = CaptionReader(settings, weights, gpu, precision)
 

@@ -24,8 +24,6 @@ from vqa_ray.errors import UserError
 DRAWINGS, UNSEEN_DRAWINGS = range(12), range(12, 14)
 LEAST_COSINE = 0.95
 
-Frames = NDArray[np.uint8]
-
 
 class ImageEncoder:
     """Gives each frame a summary token, then a `grid` x `grid` pooling of its feature map."""
@@ -102,7 +100,7 @@ class ImageEncoder:
             return self.model.get_submodule("head")(cells).float().unflatten(0, (len(patches), -1))
 
 
-def _runs(frames: Frames) -> tuple[list[Frames], NDArray[np.int64]]:
+def _runs(frames: NDArray[np.uint8]) -> tuple[list[NDArray[np.uint8]], NDArray[np.int64]]:
     """One of each run of equal `frames`, and the run that each frame is in."""
     # A few rows tell most frames apart.
     opens = [True, *(not ((a[::32] == b[::32]).all() and (a == b).all()) for a, b in pairwise(frames))]

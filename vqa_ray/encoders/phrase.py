@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-import transformers
 
 from vqa_ray.config import Precision, TextFeatures
 from vqa_ray.devices import autocast, local_device
 from vqa_ray.encoders import Tokens
 from vqa_ray.encoders.batches import Batches
 from vqa_ray.encoders.linear import freeze
-from vqa_ray.encoders.pretrained import from_pretrained, load_model
+from vqa_ray.encoders.pretrained import load_model, load_tokenizer
 from vqa_ray.encoders.text import BATCH_TOKENS
 from vqa_ray.encoders.weights import Weights
 
@@ -25,7 +24,7 @@ class PhraseEncoder:
         self.batches = Batches(self.device, BATCH_TOKENS[self.device.type])
         self.model = load_model(weights).text_model
         freeze(self.model, self.device, precision)
-        self.tokenizer = from_pretrained(transformers.AutoTokenizer, weights)
+        self.tokenizer = load_tokenizer(weights)
 
     @torch.inference_mode()
     def __call__(self, inputs: Sequence[bytes]) -> list[Tokens]:

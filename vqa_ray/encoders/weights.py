@@ -3,6 +3,8 @@
 import hashlib
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -58,6 +60,18 @@ class Weights:
             return fetched
         return replace(fetched, source=str(_on_disk(self.copy)), copy=None)
 
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Around a library's reading of them."""
+        from vqa_ray.encoders import hub
+
+        if not self.local:
+            hub.download_weights(self.source, self.revision)
+        try:
+            yield
+        except Exception as error:  # Any folder can be named here, and each library fails on it in its own way.
+            raise UserError(f"the encoder {self.source} cannot be loaded: {str(error)[:400]}") from error
+
     @property
     def is_intact(self) -> bool:
         """Whether `source` gives these very weights here."""
@@ -76,20 +90,19 @@ class Weights:
         return replace(copied, source=folder, copy=None)
 
     @classmethod
-    def of(cls, saved: dict[str, Any]) -> Self:
-        """From its fields."""
-        return replace(cls(**saved), reader=saved["reader"] and cls.of(saved["reader"]))
+    def of(cls, saved: dict[str, Any], bundle: Path = Path()) -> Self:
+        """From its fields, and any `bundle` that it was `copied` into."""
+        source = str((bundle / saved["source"]).resolve()) if saved["source"].startswith("./") else saved["source"]
+        return replace(cls(**saved), source=source, reader=saved["reader"] and cls.of(saved["reader"], bundle))
+
+    @classmethod
+    def of_bundle(cls, saved: dict[str, Any], bundle: Path) -> Self:
+        return cls.of(saved, bundle)
 
     @classmethod
     def of_table(cls, folder: Path) -> Self:
         """Those of a folder of word vectors."""
         return cls(str(folder), _hash(_files(folder), folder), "vqa-ray")
-
-    @classmethod
-    def of_bundle(cls, saved: dict[str, Any], bundle: Path) -> Self:
-        """The inverse of `copied`, from its fields."""
-        source = str((bundle / saved["source"]).resolve()) if saved["source"].startswith("./") else saved["source"]
-        return replace(cls(**saved), source=source, reader=saved["reader"] and cls.of_bundle(saved["reader"], bundle))
 
 
 def pin(name: str, converted: Path | None = None) -> Weights:
@@ -112,10 +125,13 @@ def pin(name: str, converted: Path | None = None) -> Weights:
             raise UserError(f"the encoder {name} is not a checkpoint file, or a folder with a config.json")
         source, revision = str(folder.resolve()), _hash(_files(folder), folder)
     else:
+        from vqa_ray.encoders import hub
+
         repository, _, wanted = name.partition("@")
         source = repository if "/" in repository else _timm_repository(repository)
-        config = _hub_config(source, wanted or None)
+        config = hub.download(source, "config.json", wanted or None)
         revision = config.parent.name
+        hub.announce(source, revision)  # Here too, as nobody reads what a worker prints.
     try:
         described = json.loads(config.read_bytes())
     except ValueError as error:
@@ -159,17 +175,3 @@ def _timm_repository(name: str) -> str:
     if known and (repository := timm.get_pretrained_cfg(name).hf_hub_id):
         return str(repository)
     raise UserError(f"the encoder {name} is not a folder, a timm model or a hub name like owner/model")
-
-
-def _hub_config(repository: str, revision: str | None) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    try:
-        # The cached revision comes first, so that an edit on the hub never re-encodes a data set.
-        cached = try_to_load_from_cache(repository, "config.json", revision=revision)
-        return Path(
-            cached if isinstance(cached, str) else hf_hub_download(repository, "config.json", revision=revision)
-        )
-    except (OSError, ValueError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise UserError(f"the encoder {repository} is not a folder, and the hub does not give it: {reason}") from error
