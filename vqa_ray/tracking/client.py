@@ -1,6 +1,8 @@
 """Connects to the server in `MLFLOW_TRACKING_URI`, or else to SQLite in the workspace."""
 
+import logging
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -10,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock
 
 from vqa_ray.errors import UserError, redacted
+from vqa_ray.progress import say
 from vqa_ray.storage import S3Path, place
 from vqa_ray.storage.files import write_bytes
 from vqa_ray.workspace import Workspace
@@ -37,7 +40,13 @@ def local_database(workspace: Workspace) -> Path | None:
 
 
 def tracking_uri(workspace: Workspace) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{local_database(workspace)}"
+    database = local_database(workspace)
+    return sqlite_uri(database) if database else os.environ["MLFLOW_TRACKING_URI"]
+
+
+def sqlite_uri(database: Path) -> str:
+    """SQLAlchemy unquotes the path, and ends it at a question mark."""
+    return f"sqlite:///{database}".replace("%", "%25").replace("?", "%3F")
 
 
 def in_workspace(uri: str, workspace: Workspace) -> S3Path | None:
@@ -48,15 +57,27 @@ def in_workspace(uri: str, workspace: Workspace) -> S3Path | None:
 
 def connect(workspace: Workspace) -> "MlflowClient":
     from mlflow import MlflowClient
+    from sqlalchemy.exc import DatabaseError
 
     uri = tracking_uri(workspace)
     if not (database := local_database(workspace)):
+        logging.getLogger("urllib3.connectionpool").addFilter(_tell_retry)
         return MlflowClient(uri)
     # Processes that create the database together break its migration.
     with FileLock(database.with_suffix(".lock")):
-        client = MlflowClient(uri, uri)
+        try:
+            client = MlflowClient(uri, uri)
+        except DatabaseError as error:
+            raise UserError(f"{database} cannot be opened: {error.orig}") from error
         _follow_move(workspace, database)
     return client
+
+
+def _tell_retry(record: logging.LogRecord) -> bool:
+    """MLflow's client tries a server that is down for four minutes, and only urllib3's log shows it."""
+    if re.match("Retrying .*/mlflow", record.getMessage()):
+        say(redacted(f"waiting for MLflow at {os.environ.get('MLFLOW_TRACKING_URI')}"))
+    return True
 
 
 def _follow_move(workspace: Workspace, database: Path) -> None:

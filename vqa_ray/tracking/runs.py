@@ -15,6 +15,7 @@ from mlflow.exceptions import MlflowException
 
 from vqa_ray import __version__
 from vqa_ray.config import Job, dotted
+from vqa_ray.errors import UserError, redacted
 from vqa_ray.storage.copies import copy_folder
 from vqa_ray.storage.files import write_bytes
 from vqa_ray.tracking.client import connect, in_workspace, local_database, mlflow_errors
@@ -23,8 +24,7 @@ from vqa_ray.tracking.registry import Version
 from vqa_ray.workspace import Workspace
 
 ATTEMPT = "vqa_ray.attempt"
-# MLflow's own limits.
-LONGEST_NAME, LONGEST_TAG = 250, 5000
+LONGEST_NAME = 250  # MLflow's limit. It shortens a tag or a parameter itself.
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Run:
 
     def log_tags(self, tags: Mapping[str, object]) -> None:
         """For what a resumed run may change, as it cannot change a parameter."""
-        self.client.log_batch(self.id, tags=[RunTag(name, str(value)[:LONGEST_TAG]) for name, value in tags.items()])
+        self.client.log_batch(self.id, tags=[RunTag(name, str(value)) for name, value in tags.items()])
 
     def log_result(self, result: dict[str, Any]) -> None:
         self.log_files({"result.json": json.dumps(result, indent=2).encode()})
@@ -94,8 +94,11 @@ class Run:
         uri = "/".join(filter(None, [self.client.get_run(self.id).info.artifact_uri, name]))
         if target := in_workspace(uri, self.workspace):
             copy_folder(folder, target)
-        else:
+            return uri
+        try:
             self.client.log_artifacts(self.id, str(folder), name)
+        except Exception as error:  # MLflow passes on the errors of whichever cloud's library the experiment needs.
+            raise UserError(redacted(f"MLflow cannot store files in {uri}: {error}")) from error
         return uri
 
     def register(self, bundle: Path, tags: Mapping[str, str]) -> Version:
@@ -123,12 +126,22 @@ class Run:
 def start_run(workspace: Workspace, name: str, attempt: str, title: str, values: dict[str, Any]) -> Run:
     """In the experiment of that `name`, with `values` as its parameters."""
     client = connect(workspace)
-    if not client.get_experiment_by_name(name):
-        artifacts = workspace.artifacts.as_uri() if workspace.in_bucket or local_database(workspace) else None
-        with _unless_it_exists():
-            client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
-    experiment = client.get_experiment_by_name(name).experiment_id
+    experiment = _experiment(workspace, client, name)
     return Run.start(workspace, client, experiment, name, f"{title}-{attempt[:6]}", {ATTEMPT: attempt}, values)
+
+
+def _experiment(workspace: Workspace, client: MlflowClient, name: str) -> str:
+    if found := client.get_experiment_by_name(name):
+        if found.lifecycle_stage == "active":
+            return found.experiment_id
+        # A deleted one takes no runs but keeps its name, and only an active one can be renamed.
+        client.restore_experiment(deleted := found.experiment_id)
+        client.rename_experiment(deleted, f"{name} (deleted {deleted})")
+        client.delete_experiment(deleted)
+    artifacts = workspace.artifacts.as_uri() if workspace.in_bucket or local_database(workspace) else None
+    with _unless_it_exists():
+        client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+    return client.get_experiment_by_name(name).experiment_id
 
 
 @contextmanager
