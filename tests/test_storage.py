@@ -12,6 +12,7 @@ from zipfile import ZipFile
 
 import numpy as np
 import pytest
+import requests
 
 from tests.commands import background, kill
 from vqa_ray.datasets import read_examples
@@ -132,6 +133,21 @@ def test_only_a_files_own_fault_makes_it_a_bad_file(s3, bucket, tmp_path, monkey
     monkeypatch.setattr(Path, "open", stale)
     with pytest.raises(StorageError, match="Stale file handle"):
         file_keys([Path(__file__)], tmp_path / "hashes")
+
+
+def test_bad_credentials_are_named_and_blame_no_file(s3, bucket, monkeypatch):
+    s3.put(bucket / "clip.mp4", b"")
+    unchecked_requests = f"http://127.0.0.1:{s3.behind}/moto-api/reset-auth"
+    requests.post(unchecked_requests, b"0")
+    try:
+        with pytest.raises(StorageError, match="InvalidAccessKeyId"):
+            read_media(bucket / "clip.mp4")
+    finally:
+        requests.post(unchecked_requests, b"inf")
+    monkeypatch.setenv("AWS_CREDENTIAL_EXPIRATION", "2020-01-01T00:00:00Z")
+    s3_module.client.cache_clear()
+    with pytest.raises(StorageError, match="expired"):
+        read_media(bucket / "clip.mp4")
 
 
 @pytest.mark.parametrize("name", ["caption", "vqa", "scenes", "gqa", "coco"])

@@ -63,7 +63,7 @@ def request(about: object, call: Callable[[Any], T]) -> T:
             with _CONNECTING:
                 s3 = client()
             return call(s3)
-        except (BotoCoreError, ClientError, HTTPError) as error:
+        except (BotoCoreError, ClientError, HTTPError, RuntimeError) as error:  # The last is for expired credentials.
             if isinstance(error, ClientError) and (fault := FAULTS.get(error.response["Error"].get("Code", ""))):
                 raise OSError(*fault, str(about)) from None
             cause, deadline = redacted(f"{about}: {error}"), deadline or time.monotonic() + PATIENCE_S

@@ -56,10 +56,17 @@ class S3Path:
     resolve = expanduser = absolute
 
     def stat(self) -> Status:
-        if self.listed:
-            return self.listed
-        head = self.ask("head_object")
-        return Status(head["ContentLength"], head["ETag"])
+        def look(s3: Any) -> Status:
+            try:
+                found = s3.head_object(Bucket=self.bucket, Key=self.key)
+            except s3.exceptions.ClientError as error:
+                if error.response["Error"]["Code"] not in ("400", "403"):
+                    raise
+                # Only an answer with a body tells a forbidden object from credentials that are wrong or have expired.
+                (found := s3.get_object(Bucket=self.bucket, Key=self.key))["Body"].close()
+            return Status(found["ContentLength"], found["ETag"])
+
+        return self.listed or request(self, look)
 
     def is_file(self) -> bool:
         with suppress(FileNotFoundError):
