@@ -1,9 +1,11 @@
 """Runs what a stage owes on Ray Tune."""
 
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -62,7 +64,9 @@ class Listener(tune.Callback):
             self.clerk.advance(trial.config["trial"], result["history"])
 
     def on_trial_error(self, trial: Any, **_: object) -> None:
-        self.clerk.end(trial.config["trial"], Outcome("failed", root_cause(trial.get_error()).splitlines()[0]))
+        # `get_error` reads a copy of this file that Tune has yet to make.
+        last = re.split(r"(?m)^Failure # .*\n", Path(trial.error_file).read_text())[-1]
+        self.clerk.end(trial.config["trial"], Outcome("failed", root_cause(last).splitlines()[0]))
 
     __getstate__ = Proposer.__getstate__
 
