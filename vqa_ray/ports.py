@@ -1,6 +1,5 @@
 """Addresses to listen on."""
 
-import os
 import socket
 from contextlib import suppress
 from ipaddress import ip_address
@@ -18,5 +17,5 @@ def check_free(host: str, port: int) -> None:
     try:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
-        reason = os.strerror(error.errno or 0)
-        raise UserError(f"cannot listen on port {port} of {host}: {reason}; give another --port") from error
+        reason = str(error.strerror).partition(" (while")[0]
+        raise UserError(f"cannot listen on port {port} of {host}: {reason}; give another --port or --host") from error
