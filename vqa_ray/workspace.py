@@ -21,6 +21,8 @@ class Workspace:
         location = os.environ.get("VQA_RAY_WORKSPACE") or "workspace" if location is None else location
         if isinstance(root := place(location).expanduser().resolve(), Path) and root.is_file():
             raise UserError(f"the workspace {root} is a file; give a folder")
+        if isinstance(root, S3Path) and {"#", "?"} & set(root.key):
+            raise UserError(f"MLflow cannot keep files under {root}; choose a prefix without # or ?")
         return cls(lasting(root, "the workspace"))
 
     @property

@@ -33,6 +33,8 @@ U = TypeVar("U")
 TASKS_IN_FLIGHT = 2
 """For each CPU. A result waits in memory until those before it have been taken."""
 MOST_SPREAD_CPUS = 64
+LONGEST_TMPDIR = 32
+"""Ray's sockets lie some 70 bytes below it, and a socket's path can have 104."""
 
 EMBEDDED_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray's switch for listening on loopback alone.
@@ -135,6 +137,8 @@ class Cluster:
         self.embedded = True
         os.environ.update(EMBEDDED_ENVIRONMENT)
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # Else Ray writes one into the home folder.
+        if len(os.fsencode(os.environ.get("TMPDIR", ""))) > LONGEST_TMPDIR:
+            os.environ.setdefault("RAY_TMPDIR", "/tmp")
         ray_constants.ENABLE_RAY_CLUSTER = False
         # With no dashboard, all that the API server does is ask cloud metadata addresses for usage reports.
         # Nothing reads the logs or scales either, and each process that polls takes time from a busy core.
