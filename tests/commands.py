@@ -60,6 +60,23 @@ def kill_all(process):
             member.kill()
 
 
+def interrupt(process):
+    """Presses Ctrl-C. Gives the commands of the processes that are left a few seconds after this one has ended."""
+    family = descendants(process)
+    os.killpg(process.pid, signal.SIGINT)
+    deadline = time.monotonic() + 120
+    while process.poll() is None:
+        assert time.monotonic() < deadline, "it did not end"
+        family += descendants(process)
+        time.sleep(0.2)
+    left = []
+    for member in psutil.wait_procs(set(family), 10)[1]:
+        with suppress(psutil.NoSuchProcess):
+            left += [" ".join(member.cmdline())] * (member.status() != psutil.STATUS_ZOMBIE)
+            member.kill()
+    return left
+
+
 def wait_for(condition, process=None, seconds=300):
     deadline = time.monotonic() + seconds
     while not condition():
