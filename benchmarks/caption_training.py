@@ -22,10 +22,10 @@ from vqa_ray.features.inputs import Indices
 from vqa_ray.features.table import Features, resident
 from vqa_ray.tasks.caption.model import Captioner
 from vqa_ray.tasks.caption.task import CaptionTask
-from vqa_ray.tasks.task import Samples
-from vqa_ray.training import loop
+from vqa_ray.tasks.samples import Samples
 from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.state import State
+from vqa_ray.training.steps import differentiator, step
 
 TOKENS, WIDTH, CLIPS, BATCH = 98, 768, 400, 64
 SETTINGS = "model.width=768", "model.feed_forward=2048", "model.max_tokens=49", f"train.batch_size={BATCH}"
@@ -58,14 +58,14 @@ def set_up(annotations: Path | None, precision: Precision, tokens: int) -> Setup
 def ours(precision: Precision, annotations: Path | None, tokens: int = TOKENS) -> Work:
     keep_freed_memory(training=True)
     task, _, _, samples, model, batches = set_up(annotations, precision, tokens)
-    state, gradients = State(model, {}, 0.01), loop.differentiator(task.job, model, samples)
+    state, gradients = State(model, {}, 0.01), differentiator(task.job, model, samples)
     with torch.no_grad():
         first = float(samples.loss(state.average, batches[0]) / samples.terms[batches[0]].sum())
 
     def work(left: cycle) -> float:
         for batch in islice(left, STEPS):
             loss = gradients(batch)
-            loop.step(state, 1e-4, 0.01)
+            step(state, 1e-4, 0.01)
         loss.item()
         return first
 

@@ -24,11 +24,11 @@ from vqa_ray.features.table import map_features
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.fit import fit_task
 from vqa_ray.recipes import load_job
-from vqa_ray.tasks.task import Samples
-from vqa_ray.training import loop
+from vqa_ray.tasks.samples import Samples
 from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.schedule import Schedule
 from vqa_ray.training.state import State
+from vqa_ray.training.steps import backward, step
 from vqa_ray.workspace import Workspace
 
 CHECKS_PER_EPOCH = 4
@@ -43,8 +43,8 @@ def curve(
     def train(batches: list[Indices]) -> float:
         nonlocal done
         for batch in batches:
-            loss = loop.backward(state.model, samples, batch, job.precision)
-            loop.step(state, schedule.learning_rate(done), schedule.average_weight(done))
+            loss = backward(state.model, samples, batch, job.precision)
+            step(state, schedule.learning_rate(done), schedule.average_weight(done))
             done += 1
         return loss.item()
 

@@ -23,9 +23,9 @@ from vqa_ray.tasks.caption.model import Captioner
 from vqa_ray.tasks.caption.settings import CaptionSettings, Decode
 from vqa_ray.tasks.caption.task import CaptionTask
 from vqa_ray.tasks.caption.vocabulary import END, START, UNKNOWN, Caption
-from vqa_ray.training import loop
 from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.state import State
+from vqa_ray.training.steps import backward, step
 
 TOKENS, WIDTH, CLIPS, STEPS, BEAMS = 98, 768, 64, 120, 5
 MOST_BATCHES = 8
@@ -106,8 +106,8 @@ def briefly_trained(annotations: Path | None) -> tuple[CaptionTask, Captioner, T
     state = State(task.build_model({"media": features.shape}).to(DEVICE), {}, 0)
     batches = [batch for _ in range(STEPS) for batch in plan_epoch(samples.media, 64, 4, rng)][:STEPS]
     for done, batch in enumerate(batches):
-        loop.backward(state.model, samples, batch, "auto")
-        loop.step(state, 5e-4 * min(1, (done + 1) / 10), 1)
+        backward(state.model, samples, batch, "auto")
+        step(state, 5e-4 * min(1, (done + 1) / 10), 1)
     return task, state.model.eval().cpu(), features.stacked()
 
 

@@ -23,9 +23,10 @@ from vqa_ray.features.table import FeatureTable
 from vqa_ray.recipes import load_job
 from vqa_ray.tasks.vqa.lstm.model import CnnLstm
 from vqa_ray.tasks.vqa.lstm.task import LstmTask
-from vqa_ray.training.loop import differentiator, train_epoch
+from vqa_ray.training.loop import train_epoch
 from vqa_ray.training.schedule import Schedule
 from vqa_ray.training.state import State
+from vqa_ray.training.steps import differentiator
 from vqa_ray.workspace import Workspace
 
 PADDED = 22

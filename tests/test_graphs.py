@@ -12,8 +12,9 @@ from tests.captioners import DEVICES, KINDS, captioner
 from tests.toys import prepare
 from vqa_ray.features.table import resident
 from vqa_ray.training import graphs
-from vqa_ray.training.loop import backward, fit, step
+from vqa_ray.training.loop import fit
 from vqa_ray.training.state import State
+from vqa_ray.training.steps import backward, step
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 aten = torch.ops.aten

@@ -13,9 +13,10 @@ from vqa_ray.tasks.task import predict
 from vqa_ray.training import ranks
 from vqa_ray.training.batches import plan_epoch
 from vqa_ray.training.checkpoints import TRAINED, Checkpoints
-from vqa_ray.training.loop import backward, fit
+from vqa_ray.training.loop import fit
 from vqa_ray.training.schedule import Schedule
 from vqa_ray.training.state import Checkpoint, State
+from vqa_ray.training.steps import backward
 
 CPU = torch.device("cpu")
 # Of 13 samples the two ranks get unequal shares, and of one sample a rank gets none.

@@ -1,7 +1,6 @@
-"""What training, evaluation and serving need from a task."""
+"""What training, evaluation and serving need from a task, and how any task predicts a table of examples."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
@@ -12,14 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from vqa_ray.config import Job
-from vqa_ray.devices import device_of, sent
 from vqa_ray.encoders import Tokens
 from vqa_ray.features.index import Index
-from vqa_ray.features.inputs import Indices
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.stream import Stream
 from vqa_ray.features.table import Features, take
-from vqa_ray.tasks.packing import Room, exactly
+from vqa_ray.tasks.samples import Samples
 from vqa_ray.tasks.scoring import Scorer
 from vqa_ray.workspace import Workspace
 
@@ -28,34 +25,6 @@ Shapes = dict[str, tuple[int, int]]
 """The tokens and width of each stream's features."""
 
 PREDICT_BATCH = 256
-
-
-@dataclass(frozen=True)
-class Staged:
-    """A loss in two parts, of which the second only launches kernels and so can be a CUDA graph."""
-
-    lay_out: Callable[[Indices, Room], Any]
-    """Nested tensors for some samples. Their shapes, and any plain numbers among them, follow from the room."""
-    loss: Callable[[nn.Module, Any], Tensor]
-
-    def __call__(self, model: nn.Module, rows: Indices) -> Tensor:
-        return self.loss(model, sent(self.lay_out(rows, exactly), device_of(model)))
-
-
-@dataclass(frozen=True)
-class Samples:
-    """What a model is trained on: single captions, or questions."""
-
-    media: Indices
-    """Equal for samples of the same file."""
-    terms: Indices
-    """How many terms each sample adds to the loss."""
-    loss: Callable[[nn.Module, Indices], Tensor]
-    """The summed loss of a model on some of the samples."""
-
-    @property
-    def staged(self) -> Staged | None:
-        return self.loss if isinstance(self.loss, Staged) else None
 
 
 class Task(Protocol):
@@ -125,6 +94,8 @@ class Solvable(Protocol):
 
 
 class Figure(NamedTuple):
+    """A picture of an index, drawn only in the forms that are asked for."""
+
     name: str
     title: str
     png: Callable[[], bytes]
@@ -170,6 +141,8 @@ class Groundable(Protocol):
 
 @runtime_checkable
 class Augmentable(Protocol):
+    """A task that makes training examples of its own."""
+
     def augmented(self, examples: pa.Table, stores: Mapping[str, FeatureStore]) -> dict[str, pa.Table]:
         """More examples to train on, by how they were made of the training `examples`."""
 
@@ -184,12 +157,16 @@ class Predicted(NamedTuple):
 
 @runtime_checkable
 class Analysable(Protocol):
+    """A task that adds its own account of a model's errors to the report."""
+
     def analysis(self, predicted: Predicted) -> str:
         """What kinds of errors were made, as a part of a page."""
 
 
 @runtime_checkable
 class Calibrable(Protocol):
+    """A task whose predictions come with a confidence."""
+
     temperature: float
 
     def calibrated(self, model: nn.Module, examples: pa.Table, features: Features) -> Task:

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 from vqa_ray.config import Precision
 from vqa_ray.devices import autocast, device_of, sent
 from vqa_ray.features.inputs import Indices
-from vqa_ray.tasks.task import Samples
+from vqa_ray.tasks.samples import Samples, Staged
 
 SPARE, MULTIPLE = 1.1, 8
 WARM_UPS = 3
@@ -21,13 +21,13 @@ class Graphed:
     """A graph has fixed shapes. Batches are padded to a little over the largest so far, and a larger one recaptures."""
 
     def __init__(self, model: nn.Module, samples: Samples, precision: Precision) -> None:
-        assert samples.staged
-        self.model, self.terms, self.staged, self.precision = model, samples.terms, samples.staged, precision
+        assert isinstance(samples.loss, Staged)
+        self.model, self.terms, self.staged, self.precision = model, samples.terms, samples.loss, precision
         self.sizes: dict[str, int] = {}
         self.replay: Callable[[], None] | None = None
 
     def __call__(self, batch: Indices) -> Tensor:
-        """As `loop.backward` for one rank. The next call overwrites the loss and the gradients."""
+        """As `steps.backward` for one rank. The next call overwrites the loss and the gradients."""
         scale = torch.tensor(1 / self.terms[batch].sum(), dtype=torch.float32)
         inputs = sent((self.staged.lay_out(batch, self._room), scale), device_of(self.model))
         if self.replay:
@@ -35,7 +35,7 @@ class Graphed:
                 if isinstance(fixed, Tensor):
                     fixed.copy_(given)
         else:
-            self.inputs: Any = tree_map_only(Tensor, Tensor.clone, inputs)
+            self.inputs: Any = inputs
             self.replay = captured(self._backward)
         self.replay()
         for weight, gradient in self.gradients:

@@ -44,7 +44,8 @@ from vqa_ray.tasks.caption.vocabulary import (
     word_rarity,
 )
 from vqa_ray.tasks.packing import Room
-from vqa_ray.tasks.task import Prediction, Samples, Shapes, Staged, predict_texts
+from vqa_ray.tasks.samples import Samples, Staged
+from vqa_ray.tasks.task import Prediction, Shapes, predict_texts
 from vqa_ray.tasks.words import words
 from vqa_ray.workspace import Workspace
 

@@ -20,7 +20,8 @@ from vqa_ray.errors import UserError, some
 from vqa_ray.features.inputs import Indices, distinct
 from vqa_ray.features.store import FeatureStore
 from vqa_ray.features.table import Features, ranges, take
-from vqa_ray.tasks.task import PREDICT_BATCH, Predicted, Prediction, Samples, Shapes, predict_texts
+from vqa_ray.tasks.samples import Samples
+from vqa_ray.tasks.task import PREDICT_BATCH, Predicted, Prediction, Shapes, predict_texts
 from vqa_ray.tasks.vqa.analysis import analysis
 from vqa_ray.tasks.vqa.answers import Vocabulary, shares
 from vqa_ray.tasks.vqa.metrics import AnswerScorer, consensus
