@@ -62,6 +62,8 @@ class Rows(NamedTuple):
 
 
 class Packing(NamedTuple):
+    """Runs of tokens, laid out for both kinds of attention. A run is one text, or several that share a beginning."""
+
     texts: Tensor
     """The first and last text [tokens, 2] that each token belongs to, counted from 1. A spare token has zeros."""
     by_fit: Rows
@@ -72,7 +74,8 @@ class Packing(NamedTuple):
     @classmethod
     def of(cls, lengths: Indices, owners: Indices, texts: Indices | None = None, room: Room = exactly) -> Self:
         """For runs of `lengths` tokens, of which run `i` is about file `owners[i]`. With no `texts`, each is one."""
-        texts = np.repeat(np.arange(2 * len(lengths)).reshape(-1, 2) // 2, lengths, 0) if texts is None else texts
+        if texts is None:
+            texts = np.arange(len(lengths)).repeat(lengths)[:, None].repeat(2, 1)
         by_fit, by_media = Rows.of(_fill_rows(lengths), lengths, room), Rows.of(owners, lengths, room, "files")
         return cls(padded(texts + 1, len(by_fit.slots)), by_fit, by_media)
 
@@ -81,11 +84,15 @@ class Packing(NamedTuple):
         first, last = self.by_fit.spread(self.texts).chunk(2, 2)
         return ((first.mT <= first) & (last <= last.mT))[:, None]  # Empty places see each other, so softmax is finite.
 
-    def mean(self, tokens: Tensor, texts: int) -> Tensor:
-        """The mean [texts, width] of each text's `tokens` [tokens, width], where texts share none."""
-        values, owners = torch.nn.functional.pad(tokens.float(), (0, 1), value=1), self.texts[:, 0] - 1
-        sums = values.new_zeros(texts, values.shape[1]).index_add_(0, owners, values)
-        return sums[:, :-1] / sums[:, -1:]
+    def averager(self, texts: int) -> Callable[[Tensor], Tensor]:
+        """From [tokens, width] to the mean [texts, width] of each text's tokens, where texts share none."""
+        owners = self.texts[:, 0] - 1
+
+        def sums(tokens: Tensor) -> Tensor:
+            return tokens.new_zeros(texts, tokens.shape[1]).index_add_(0, owners, tokens)
+
+        lengths = sums(torch.ones(len(owners), 1, device=owners.device))
+        return lambda tokens: sums(tokens.float()) / lengths
 
 
 def padded(values: np.ndarray, size: int) -> Tensor:

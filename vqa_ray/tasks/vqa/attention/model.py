@@ -1,5 +1,6 @@
 """A question's tokens attend to an image's, and their mean picks an answer."""
 
+from collections.abc import Callable
 from typing import cast
 
 import torch
@@ -29,16 +30,18 @@ class Member(nn.Module):
             self.meanings = nn.Parameter(0.7 * torch.randn(meaning, width) * width**-0.5)
             self.gates = nn.Parameter(0.02 * torch.randn(width, 2))
 
-    def forward(self, images: Tensor, questions: Tensor, packing: Packing, count: int) -> tuple[Tensor, Tensor]:
-        """A state [count, width] for each question, and the last layer's attention [count, tokens of an image]."""
+    def forward(
+        self, images: Tensor, questions: Tensor, packing: Packing, visible: Tensor, mean: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """A state [questions, width] for each, and the last layer's attention [questions, tokens of an image]."""
         memory, hidden = self.memory(images), self.question(questions.float()).float()
-        (*layers, last), visible = self.layers, packing.visible()
+        *layers, last = self.layers
         for layer in layers:
             hidden = layer(hidden, packing, visible, layer.project_memory(memory))
         hidden, projected = last.read_text(hidden, packing.by_fit, visible), last.project_memory(memory)
         attention = last.attention(hidden, packing.by_media, projected)
         hidden = last.read_media(hidden, packing.by_media, projected)
-        return self.norm(packing.mean(hidden, count)), packing.mean(attention, count)
+        return self.norm(mean(hidden)), mean(attention)
 
 
 class Answerer(nn.Module):
@@ -64,9 +67,10 @@ class Answerer(nn.Module):
         `images` are [images, tokens, width], and `questions` are packed [tokens, width].
         """
         matches = self.grounding.matches(images) if self.grounding else None
+        visible, mean = packing.visible(), packing.averager(len(by_image.slots))
         logs, attentions = [], []
         for member in self.members:
-            state, attention = member(images, questions, packing, len(by_image.slots))
+            state, attention = member(images, questions, packing, visible, mean)
             logits = member.answers(state)
             if self.grounding and matches:
                 # Mostly the text tower's meaning, so that a rare answer behaves as its common kin do.
