@@ -1,4 +1,4 @@
-"""The transformer layers that captions and questions share."""
+"""The layers that the models of captions and questions share."""
 
 import torch
 from torch import Tensor, nn

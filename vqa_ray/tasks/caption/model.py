@@ -39,10 +39,12 @@ class Captioner(nn.Module):
         self.opens_a_word = nn.Buffer(torch.tensor(opens_a_word), persistent=False)
         self.max_tokens = settings.max_tokens
         self.memory = Memory(settings, *shape)
+        self.output: nn.Parameter | None
         if settings.tied_output:
             self.words, self.output = nn.Parameter(torch.randn(vocabulary, width) * width**-0.5), None
         else:
-            self.words, self.output = (nn.Parameter(torch.empty(vocabulary, width).uniform_(-0.1, 0.1)) for _ in "io")
+            self.words = nn.Parameter(torch.empty(vocabulary, width).uniform_(-0.1, 0.1))
+            self.output = nn.Parameter(torch.empty(vocabulary, width).uniform_(-0.1, 0.1))
         if settings.positions == "learned":
             self.scale, self.positions = 1.0, nn.Parameter(torch.randn(places, width) * width**-0.5)
         else:  # Sinusoids would drown words of the usual size.

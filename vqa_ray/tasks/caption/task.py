@@ -1,4 +1,4 @@
-"""The caption task."""
+"""The caption task: fits its vocabulary and prior, lays out its training batches and spells its predictions."""
 
 import json
 from array import array

@@ -4,9 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
 
 from vqa_ray.errors import UserError
 from vqa_ray.tasks.tags.cca import Analysis, Canonical, View
+from vqa_ray.tasks.tags.metrics import TOP
 from vqa_ray.tasks.tags.moments import Floats, Moments
 from vqa_ray.tasks.tags.settings import SpaceSettings
 from vqa_ray.tasks.tags.space import Choice, Projection, Space
@@ -55,6 +58,15 @@ class Solver:
             return Projection(self.moments.mean[self.views[name].columns], axes, choice.metric)
 
         return Space(choice, projection(0, "media"), projection(1, "words"), self.vocabulary)
+
+
+def precisions(space: Space, batches: Sequence[tuple[Tensor, NDArray[np.bool_]]]) -> Floats:
+    """Each item's precision, from batches of pooled features [items, width] and true tags [items, tags]."""
+    found = [
+        np.take_along_axis(true, space.best_tags(space.files(features), TOP).indices.numpy(), 1).sum(1)
+        for features, true in batches
+    ]
+    return np.concatenate(found) / TOP
 
 
 def choose(options: Mapping[str, Sequence[Any]], merits: Callable[[Choice], Floats]) -> Choice:

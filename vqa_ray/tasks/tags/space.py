@@ -88,3 +88,7 @@ class Space(nn.Module):
     def forward(self, files: Tensor) -> Tensor:
         """Each tag's score [files, tags] for the points `files`."""
         return self.matches(files, self.tags) + self.commonness
+
+    def best_tags(self, files: Tensor, count: int) -> torch.return_types.topk:
+        """The scores and places [files, up to `count`] of the tags that suit the points `files`, best first."""
+        return self(files).topk(min(count, len(self.tags)))

@@ -1,10 +1,10 @@
-"""The tags task."""
+"""The tags task: from moments to a chosen space, and from that to tags and the points of files and queries."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +22,8 @@ from vqa_ray.features.table import Features, take
 from vqa_ray.tasks.phrases import summary_places
 from vqa_ray.tasks.tags.content import content_words
 from vqa_ray.tasks.tags.metrics import TOP, Ranked, TagScorer, categories
-from vqa_ray.tasks.tags.moments import Floats, Moments
-from vqa_ray.tasks.tags.selection import Solver, choose
+from vqa_ray.tasks.tags.moments import Moments
+from vqa_ray.tasks.tags.selection import Solver, choose, precisions
 from vqa_ray.tasks.tags.settings import TagsJob
 from vqa_ray.tasks.tags.space import Choice, Projection, Space
 from vqa_ray.tasks.tags.texts import TextEncoders, directions, encode
@@ -34,6 +34,9 @@ from vqa_ray.tasks.words import words
 from vqa_ray.workspace import Workspace
 
 VALIDATION_ITEMS = 2000
+
+Summary = tuple[int, Moments]
+"""How many items were read, and the moments of those that have a known tag."""
 
 
 @dataclass(frozen=True)
@@ -63,14 +66,14 @@ class TagsTask:
         vectors = directions([phrases[tag] for tag in self.vocabulary.tags])
         return replace(self, vocabulary=replace(self.vocabulary, phrases=vectors))
 
-    def summarise(self, examples: pa.Table, features: Features) -> tuple[int, Moments]:
+    def summarise(self, examples: pa.Table, features: Features) -> Summary:
         assert self.views
         return len(examples), self.views.moments(self.job, self.vocabulary, examples, self._pooled(features).numpy())
 
-    def merge(self, summary: tuple[int, Moments], other: tuple[int, Moments]) -> tuple[int, Moments]:
+    def merge(self, summary: Summary, other: Summary) -> Summary:
         return summary[0] + other[0], summary[1].merged(other[1])
 
-    def solve(self, summary: tuple[int, Moments], val: pa.Table, stores: Mapping[str, FeatureStore]) -> Solution:
+    def solve(self, summary: Summary, val: pa.Table, stores: Mapping[str, FeatureStore]) -> Solution:
         assert self.views
         items, moments = summary
         solver = Solver(self.job.space, self.vocabulary, moments, self.views.columns(len(moments.mean)))
@@ -80,14 +83,8 @@ class TagsTask:
             for shard in shards
         ]
 
-        def precisions(choice: Choice) -> Floats:
-            space, found = solver.space(choice), []
-            for media, held in batches:
-                best = _best(space(space.files(media)), TOP).indices.numpy()
-                found.append(np.take_along_axis(held, best, 1).sum(1))
-            return np.concatenate(found) / TOP
-
-        model = solver.space(choice := choose(solver.options, precisions))
+        choice = choose(solver.options, lambda choice: precisions(solver.space(choice), batches))
+        model = solver.space(choice)
         width, components = model.media.axes.shape
         choice = choice._replace(components=components)
         correlations = solver.canonical(choice).correlations[:components].tolist()
@@ -120,7 +117,7 @@ class TagsTask:
         return examples
 
     def predict_batch(self, model: Space, examples: pa.Table, features: Features) -> list[Prediction]:
-        scores, best = _best(model(self.points(model, features)), self.job.decode.top)
+        scores, best = model.best_tags(self.points(model, features), self.job.decode.top)
         rounded = scores.double().round(decimals=4).tolist()
         return [{"tags": tags, "scores": own} for tags, own in zip(self._spelt(best), rounded, strict=True)]
 
@@ -170,7 +167,7 @@ class TagsTask:
         return draw_map(self, model, index)
 
     def first_tags(self, model: Space, points: Tensor) -> list[list[str]]:
-        return self._spelt(_best(model(points), TOP).indices)
+        return self._spelt(model.best_tags(points, TOP).indices)
 
     def texts(self, model: Space, texts: Sequence[str], grounding: float) -> Tensor:
         """The points of any `texts`. A tag's vectors are stored, and need no encoder."""
@@ -193,7 +190,3 @@ class TagsTask:
 
     def _spelt(self, tags: Tensor) -> list[list[str]]:
         return [[self.terms[tag] for tag in own] for own in tags.tolist()]
-
-
-def _best(scores: Tensor, count: int) -> Any:
-    return scores.topk(min(count, scores.shape[1]))

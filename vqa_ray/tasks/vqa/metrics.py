@@ -30,6 +30,7 @@ class Accuracy:
 
     def __init__(self, references: pa.ChunkedArray, sets: bool = False) -> None:
         self.forms = unordered if sets else caseless, as_written, official
+        """How answers are compared where few people gave any, where more did and all agree, and where they differ."""
         self.codes: dict[str, int] = {}
         texts, which, self.rows = spread(references)
         self.people = np.bincount(self.rows, minlength=len(references))
@@ -59,10 +60,8 @@ class AnswerScorer:
         kinds, which, rows = spread(examples["kinds"])
         shown = sorted((kind for kind in kinds if not (brief and "/" in kind)), key=lambda kind: ("/" in kind, kind))
         members = csr_array((np.ones(len(rows)), (rows, which)), shape=(len(examples), len(kinds)))
-        counted = (
-            np.ones((len(examples), 1))
-            - members[:, [k for k, kind in enumerate(kinds) if kind == UNBALANCED]].sum(1)[:, None]
-        )
+        unbalanced = members[:, [k for k, kind in enumerate(kinds) if kind == UNBALANCED]]
+        counted = 1.0 - unbalanced.sum(1)[:, None]
         self.members = hstack([csr_array(counted), members[:, [kinds.index(kind) for kind in shown]]], "csr")
         self.entailed = csr_array(_entailment(examples).multiply(counted))
         with_wups = data_format == "daquar" and not brief and wups.available()

@@ -21,7 +21,8 @@ WIDTH = 64
 BATCH = 128
 EPOCHS = 6
 LEARNING_RATE = 0.03
-STEPS = 100, 4000
+FEWEST_STEPS, MOST_STEPS = 100, 4000
+QUESTIONS_AT_ONCE = 4096
 
 
 class QuestionPrior(nn.Module):
@@ -39,7 +40,7 @@ class QuestionPrior(nn.Module):
         nn.init.zeros_(self.classify.bias)
         grams, lengths = _grams(questions)
         starts = lengths.cumsum() - lengths
-        steps = int(np.clip(ceil(EPOCHS * len(questions) / BATCH), *STEPS))
+        steps = int(np.clip(ceil(EPOCHS * len(questions) / BATCH), FEWEST_STEPS, MOST_STEPS))
         optimizer = torch.optim.Adam(self.parameters(), LEARNING_RATE, fused=True)
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
         for rows in np.resize(np.random.default_rng(0).permutation(len(questions)), (steps, BATCH)):
@@ -54,8 +55,8 @@ class QuestionPrior(nn.Module):
 
     @torch.inference_mode()
     def logits(self, questions: Sequence[str]) -> Iterator[NDArray[np.float32]]:
-        for start in range(0, len(questions), 4096):
-            yield from self(*_grams(questions[start : start + 4096])).numpy()
+        for start in range(0, len(questions), QUESTIONS_AT_ONCE):
+            yield from self(*_grams(questions[start : start + QUESTIONS_AT_ONCE])).numpy()
 
 
 def _grams(questions: Sequence[str]) -> tuple[Indices, Indices]:

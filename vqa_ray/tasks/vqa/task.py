@@ -56,6 +56,7 @@ class VqaTask(ABC, Generic[J]):
     prior: QuestionPrior
     temperature: float = 1.0
     brief: bool = False
+    """Whether it gives only the best answer and the main scores, as after each epoch."""
 
     @abstractmethod
     def build_model(self, shapes: Shapes) -> nn.Module: ...
@@ -131,7 +132,7 @@ class VqaTask(ABC, Generic[J]):
         logits, attention = self.reader(examples, features)(model, np.arange(len(examples)))
         logits, candidates = self.candidates(logits, examples["choices"].to_pylist())
         if self.brief:
-            return [{"answer": texts[best]} for texts, best in zip(candidates, logits.argmax(1).tolist(), strict=True)]
+            return [{"answer": answer} for answer in _likeliest(logits, candidates)]
         settings = self.job.decode
         temperature = self.temperature if settings.temperature == "calibrated" else settings.temperature
         top, places = logits.topk(min(settings.top, logits.shape[1]))
@@ -154,7 +155,7 @@ class VqaTask(ABC, Generic[J]):
         answers, confidences = [], []
         for batch in np.array_split(np.arange(len(rows)), -(-len(rows) // PREDICT_BATCH)):
             logits, candidates = self.candidates(read(model.eval(), batch).logits, [choices[row] for row in batch])
-            answers += [texts[best] for texts, best in zip(candidates, logits.argmax(1).tolist(), strict=True)]
+            answers += _likeliest(logits, candidates)
             confidences.append(torch.stack([(logits / t).softmax(1).amax(1) for t in TEMPERATURES]).cpu())
         right = torch.from_numpy(self.quick().scorer(examples).accuracy(answers))
         errors = (torch.cat(confidences, 1) - right).square().mean(1)
@@ -180,3 +181,7 @@ class VqaTask(ABC, Generic[J]):
 
     def scorer(self, examples: pa.Table) -> AnswerScorer:
         return AnswerScorer(examples, self.job.data.format, self.brief)
+
+
+def _likeliest(logits: Tensor, candidates: list[list[str]]) -> list[str]:
+    return [texts[best] for texts, best in zip(candidates, logits.argmax(1).tolist(), strict=True)]

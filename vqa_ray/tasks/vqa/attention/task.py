@@ -1,3 +1,5 @@
+"""The attention architecture as a task: grounds its answers, feeds its model and maps where that looked."""
+
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -30,7 +32,7 @@ class AttentionTask(VqaTask[AttentionJob]):
     grounding: Grounding | None = None
 
     def phrases(self, examples: pa.Table) -> list[str]:
-        return [caseless(answer).replace("_", " ") for answer in self.answers.texts] * self.job.model.grounded
+        return [caseless(answer).replace("_", " ") for answer in self.answers.texts] if self.job.model.grounded else []
 
     def grounded(self, examples: pa.Table, phrases: Mapping[str, Tokens], media: Callable[[], Tensor]) -> Self:
         answers = torch.from_numpy(np.concatenate([phrases[text] for text in self.phrases(examples)]))

@@ -1,3 +1,5 @@
+"""Multiple choice as a task: which streams it reads, and each question's own candidates."""
+
 import json
 from collections import Counter
 from collections.abc import Mapping
@@ -112,9 +114,9 @@ class ChoiceTask(VqaTask[ChoiceJob]):
         """The mean of the given and the generated ones."""
         size, device = len(batch["choices"]), device_of(model)
         sums, counts = torch.zeros(size, batch["choices"].tokens.shape[1], device=device), torch.zeros(size, 1)
-        for name in [
-            name for name in ("captions", "generated_captions") if name in batch and batch[name].lengths.any()
-        ]:
+        for name in "captions", "generated_captions":
+            if not (name in batch and batch[name].lengths.any()):
+                continue
             weights = torch.from_numpy(batch[name].lengths)[:, None]
             if name == "captions" and model.training:  # An upload seldom comes with any.
                 weights = weights * (torch.rand(size, 1) >= self.job.captions.dropout)

@@ -1,3 +1,5 @@
+"""CNN + LSTM as a task: fits its lexicon, and feeds its model words and pooled images."""
+
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
