@@ -11,10 +11,11 @@ import yaml
 
 from vqa_ray.evaluation.charts import BLUE, GREY, ORANGE, Panel, by_epoch, chart, label
 from vqa_ray.pages import data_url, render
+from vqa_ray.sweeps.axes import Axis, Range, ends
 from vqa_ray.sweeps.board import Board
 from vqa_ray.sweeps.ranking import Row
 from vqa_ray.sweeps.space import Sweep
-from vqa_ray.sweeps.stage import Axis, Range, as_overrides, ends, spelt
+from vqa_ray.sweeps.stage import as_overrides, spelt
 from vqa_ray.sweeps.tables import as_csv, as_latex, as_markdown
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from vqa_ray.sweeps.stage import Axis, Range, Stage, Values
+from vqa_ray.sweeps.axes import Axis, Range
+from vqa_ray.sweeps.stage import Stage, Values
 
 INFORMED_ATTEMPTS = 4
 RANDOM_START = 8

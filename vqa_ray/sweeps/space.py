@@ -1,35 +1,24 @@
-"""Reads a space, applies overrides to it and its job, and checks every trial."""
+"""A sweep: a space joined to its job and overrides, with every trial checked."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from vqa_ray.config import Job, Section
 from vqa_ray.errors import UserError, about
-from vqa_ray.recipes import SPACES, Tree, checked, job_tree, parse_overrides, read_recipe, with_values
-from vqa_ray.storage import Place
-from vqa_ray.sweeps.stage import Axis, Options, Range, Setting, Stage, Values, ends, value_of
+from vqa_ray.recipes import checked, job_tree, parse_overrides, with_values
+from vqa_ray.sweeps.axes import Axis, Range, ends
+from vqa_ray.sweeps.space_file import is_shared, read_space
+from vqa_ray.sweeps.stage import Options, Setting, Stage, Values, value_of
 
 MAX_TRIALS = 10_000
-SHARED = "task", "architecture", "name", "seed", "device", "promote", "data", "train.workers", "train.with_validation"
-"""What all trials have alike: it says where they run, or their scores could not be compared."""
-RANGE_WORDS = "low", "high", "min", "max"
-"""The last two only so that the error can name the right ones."""
 NO_DATA = {"format": "", "annotations": ".", "media": "."}
 
 
 class Sweeping(Section):
+    """So that an error names an option as it is typed, such as `sweep.seeds`."""
+
     sweep: Options = Options()
-
-
-class Space(NamedTuple):
-    """One file, as it is written."""
-
-    name: str
-    fixed: Values
-    axes: dict[str, Axis]
-    variants: dict[str, Values]
-    stages: "list[Space]"
 
 
 @dataclass(frozen=True)
@@ -77,7 +66,7 @@ class Sweep:
 
 
 def load_sweep(job: str, name: str, overrides: Sequence[str] = (), needs_data: bool = True) -> Sweep:
-    tree, space, given = job_tree(job), _read(name), parse_overrides(overrides)
+    tree, space, given = job_tree(job), read_space(name), parse_overrides(overrides)
     if not needs_data and isinstance(data := tree.get("data", {}), dict):
         tree |= {"data": NO_DATA | data}
     parts = space.stages or [space._replace(fixed={})]
@@ -109,54 +98,8 @@ def load_sweep(job: str, name: str, overrides: Sequence[str] = (), needs_data: b
 
 
 def _of_job(values: Values) -> Values:
+    """Without the `sweep.*` options."""
     return {key: value for key, value in values.items() if not key.startswith("sweep")}
-
-
-def _read(name: str, staged_in: Place | None = None) -> Space:
-    if staged_in and (beside := staged_in.parent / name).is_file():
-        name = str(beside)
-    path, tree = read_recipe(name, SPACES, "space", "model.heads: [2, 4]")
-    with about(str(path)):
-        names, variants = tree.pop("stages", []), tree.pop("variants", {})
-        if not (isinstance(names, list) and all(isinstance(each, str) for each in names)):
-            raise UserError("stages is a list of spaces, by name or path")
-        if not (isinstance(variants, dict) and all(isinstance(each or {}, dict) for each in variants.values())):
-            raise UserError("variants holds names, each with its keys and values")
-        values = _flat(tree)
-        axes = {key: _axis(key, value) for key, value in values.items() if isinstance(value, list | dict)}
-        if sum(map(bool, (axes, variants, names))) != 1:
-            raise UserError("a space has either keys with lists or ranges, or variants, or stages")
-        if staged_in and not axes:
-            raise UserError("a stage has keys with lists or ranges")
-        variants = {name: _flat(own or {}) for name, own in variants.items()}
-    stages = [_read(each, path) for each in names]
-    if len({stage.name for stage in stages}) < len(stages):
-        raise UserError(f"{path}: two stages have the same name")
-    fixed = {key: value for key, value in values.items() if key not in axes}
-    return Space(path.stem, fixed, axes, variants, stages)
-
-
-def _flat(tree: Tree, prefix: str = "") -> Values:
-    """By dotted keys, but for a range's own."""
-    flat: Values = {}
-    for key, value in tree.items():
-        nested = isinstance(value, dict) and value and value.keys().isdisjoint(RANGE_WORDS)
-        own = _flat(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
-        if twice := own.keys() & flat.keys():
-            raise UserError(f"{min(twice)} is given twice")
-        flat |= own
-    return flat
-
-
-def _axis(key: str, value: list[Any] | Tree) -> Axis:
-    with about(key):
-        if _is_shared(key) or key.startswith("sweep"):
-            raise UserError("it cannot differ between trials" + "; give sweep.seeds" * (key == "seed"))
-        if not value or (isinstance(value, dict) and not {"low", "high"} <= value.keys()):
-            raise UserError("give a list of values, or a range such as {low: 0.1, high: 0.3}")
-        if any(isinstance(each, dict) for each in value):
-            raise UserError("list the values of single keys, or write variants")
-        return checked(Range, value) if isinstance(value, dict) else value
 
 
 def _typed(stage: Stage) -> Mapping[str, Axis]:
@@ -187,10 +130,6 @@ def _jobs(stage: Stage, settings: Sequence[Setting]) -> list[Job]:
 def _check_comparable(jobs: Sequence[Job]) -> None:
     if jobs[0].train.with_validation:
         raise UserError("train.with_validation=true leaves nothing to rank on; give it to a run of the winner")
-    first, *others = ({key: value for key, value in job.values.items() if _is_shared(key)} for job in jobs)
+    first, *others = ({key: value for key, value in job.values.items() if is_shared(key)} for job in jobs)
     if key := next((key for own in others for key in first | own if first.get(key) != own.get(key)), None):
         raise UserError(f"{key} cannot differ between trials")
-
-
-def _is_shared(key: str) -> bool:
-    return key in SHARED or key.partition(".")[0] in SHARED

@@ -6,15 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, product
-from math import inf, prod, remainder
+from math import inf, prod
 from random import Random
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field
 
 from vqa_ray.config import Job, Section
 from vqa_ray.errors import UserError, about
 from vqa_ray.recipes import Tree, job_class, parse_job, with_values
+from vqa_ray.sweeps.axes import Axis, Range, ends
 
 Values = dict[str, Any]
 """By a job's dotted keys."""
@@ -26,51 +27,17 @@ DRAWS = 100
 
 
 class Options(Section):
+    """The `sweep.*` keys."""
+
     settings: Annotated[int, Field(ge=1, le=2000)] | None = None
     seeds: Annotated[int, Field(ge=1, le=100)] | None = None
     stop_early: bool = True
     per_gpu: Annotated[int, Field(ge=1, le=64)] = 4
 
 
-class Range(Section):
-    low: float
-    high: float
-    log: bool = False
-    step: PositiveFloat | None = None
-    whole: bool = False
-    """It follows from the key."""
-
-    @model_validator(mode="after")
-    def _can_be_drawn_from(self) -> Self:
-        if self.low >= self.high:
-            raise ValueError("low must be below high")
-        if self.log and (self.low <= 0 or self.step):
-            raise ValueError("a log range starts above 0, and has no step")
-        return self
-
-    def __contains__(self, value: object) -> bool:
-        if not (isinstance(value, int | float) and self.low <= value <= self.high):
-            return False
-        return not self.step or abs(remainder(value - self.low, self.step)) < 1e-9 * self.step
-
-    @property
-    def size(self) -> float:
-        return inf if not (step := self.step or self.whole) else (self.high - self.low) / step * (1 + 1e-9) // 1 + 1
-
-    @property
-    def values(self) -> list[float]:
-        return [self.rounded(self.low + place * (self.step or 1)) for place in range(int(self.size))]
-
-    def rounded(self, value: float) -> float:
-        """To a number that a person can type again."""
-        digits = 12 if self.step or self.high - self.low < abs(self.high) / 10 else 3
-        return round(value) if self.whole else min(max(float(f"{value:.{digits}g}"), self.low), self.high)
-
-
-Axis = list[Any] | Range
-
-
 class Setting(NamedTuple):
+    """One value for each key that varies."""
+
     name: str
     values: Values
 
@@ -128,6 +95,7 @@ class Stage:
         return {}
 
     def after(self, winners: Values) -> Self:
+        """Starting from the `winners` of the stages before it."""
         return replace(self, tree=with_values(self.tree, self.handed_on(winners)))
 
     def handed_on(self, winners: Values) -> Values:
@@ -139,6 +107,7 @@ class Stage:
         return job.model_copy(update={"seed": (job.seed + repeat) % 2**32})
 
     def named(self, values: Values) -> Setting:
+        """By the last part of each key, unless two keys share it."""
         uses = Counter(key.rpartition(".")[2] for key in self.axes)
         short = {key: last if uses[last := key.rpartition(".")[2]] == 1 else key for key in self.axes}
         return Setting(" ".join(f"{short[key]}={spelt(value)}" for key, value in values.items()), values)
@@ -178,6 +147,7 @@ class Stage:
         return first
 
     def checked(self, setting: Setting) -> Job:
+        """As `job`, with the stage and the setting named in any error."""
         with about(f"{self.name}, with {setting.name}"):
             return self.job(setting)
 
@@ -192,10 +162,6 @@ class Stage:
 def _drawn(lists: Mapping[str, Sequence[Any]], count: int) -> Iterator[Values]:
     rng = Random(0)
     return ({key: rng.choice(values) for key, values in lists.items()} for _ in range(count))
-
-
-def ends(axis: Axis) -> list[Any]:
-    return [axis.rounded(axis.low), axis.rounded(axis.high)] if isinstance(axis, Range) else axis
 
 
 def value_of(job: Job, key: str) -> Any:
