@@ -71,7 +71,7 @@ def test_a_version_that_cannot_serve_leaves_the_old_one_and_says_so(champions, a
 
 
 def test_a_version_whose_files_come_back_is_tried_again(champions, answering, monkeypatch):
-    monkeypatch.setattr(lineup, "FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr("vqa_ray.serving.entry.FIRST_RETRY_SECONDS", 0)
     with in_process(champions, "vqa") as client:
         folder = Registry(champions).download(Registry(champions).resolve("vqa/2"))
         away = folder.rename(folder.with_name("away"))
