@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from benchmarks.footage import marked
 from benchmarks.jobs import coco_data, run
 from benchmarks.timing import Work, check, race, record
 from vqa_ray.media.files import media_files
@@ -19,7 +20,7 @@ def command(arguments: list[str], says: str, new_copy_of: Path | None = None) ->
         with TemporaryDirectory() as folder:
             files = [Path(folder, new_copy_of.name)] if new_copy_of else []
             for file in files:
-                file.write_bytes(new_copy_of.read_bytes() + b"\0\0\0\x10free" + os.urandom(8))
+                file.write_bytes(marked(new_copy_of, os.urandom(8)))
             done = subprocess.run([sys.executable, "-m", "vqa_ray", *arguments, *files], capture_output=True, text=True)
         check(says in done.stdout + done.stderr, f"{arguments[0]} said {done.stdout}{done.stderr}")
 
@@ -40,8 +41,6 @@ def measure(options: Namespace) -> None:
         "predict, one new image": partial(predict, media_files(options.photos)[0]),
     }
     for name, laps in race(sides, 1, options.rounds + 2).items():
-        times, text = (
-            [1 / rate for rate in laps.rates],
-            "{seconds:.2f} s ({lowest:.2f} to {highest:.2f}); {megabytes:.0f} MB",
-        )
+        times = [1 / rate for rate in laps.rates]
+        text = "{seconds:.2f} s ({lowest:.2f} to {highest:.2f}); {megabytes:.0f} MB"
         record(name, text, seconds=median(times), lowest=min(times), highest=max(times), megabytes=laps.megabytes)

@@ -64,7 +64,7 @@ def encoded(stream: Stream, inputs: list[bytes], threads: int) -> np.ndarray:
     return np.array(loaded(stream)(inputs))
 
 
-def bare(processes: int, job: Job, stream: Stream, paths: list[Path]) -> Work:
+def bare(processes: int, stream: Stream, paths: list[Path]) -> Work:
     inputs = [stream.decode(read_media(path)) for path in paths]
     if processes == 1:
         return partial(encoded, stream, inputs, CORES)
@@ -74,12 +74,12 @@ def bare(processes: int, job: Job, stream: Stream, paths: list[Path]) -> Work:
 
 
 def measure(options: Namespace) -> None:
-    extractors = {"threads": partial(bare, 1), "processes": partial(bare, CORES)}
-    extractors |= {"in process": partial(ours, False), "on Ray Data": partial(ours, True)}
     job = job_of("caption")
+    extractors = {"threads": partial(bare, 1), "processes": partial(bare, CORES)}
+    extractors |= {"in process": partial(ours, False, job), "on Ray Data": partial(ours, True, job)}
     with TemporaryDirectory() as folder:
         paths = footage.distinct_copies(options.clips, Path(folder), CORES * CLIPS_PER_CORE)
-        given = job, Stream(job.features, pin(job.features.encoder)), paths
+        given = Stream(job.features, pin(job.features.encoder)), paths
         laps = race({name: partial(side, *given) for name, side in extractors.items()}, len(paths), options.rounds)
     peer = max(laps.pop("threads"), laps.pop("processes"), key=lambda side: median(side.rates))
     for name, own in laps.items():

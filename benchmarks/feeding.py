@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from benchmarks.jobs import job_of
 from benchmarks.timing import seconds
 from vqa_ray.features.keys import content_key
 from vqa_ray.features.shards import decode_shard, shards_of
 from vqa_ray.features.stream import pin_streams
 from vqa_ray.media.files import media_files, read_media
-from vqa_ray.recipes import load_job
 from vqa_ray.workspace import Workspace
 
 
@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # The decoder's process shares this core.
-    job = load_job("caption", ["data.format=msrvtt", "data.annotations=.", "data.media=.", *arguments.overrides])
+    job = job_of("caption", *arguments.overrides)
     stream, paths = pin_streams(job, Workspace.at("workspace"))["media"], media_files(arguments.media)
     (shard,) = shards_of({content_key(read_media(path)): str(path) for path in paths}, len(paths))
     decode = partial(decode_shard, shard, stream, job.media_seconds)

@@ -69,8 +69,13 @@ def distinct_copies(originals: Path, folder: Path, count: int) -> list[Path]:
     copies = []
     for number, original in zip(range(count), cycle(media_files(originals)), strict=False):
         copies.append(folder / f"{number:012}{original.suffix}")
-        copies[-1].write_bytes(original.read_bytes() + b"\0\0\0\x10free" + number.to_bytes(8))
+        copies[-1].write_bytes(marked(original, number.to_bytes(8)))
     return copies
+
+
+def marked(original: Path, mark: bytes) -> bytes:
+    """The file, and then an MP4 `free` box that holds the eight bytes of `mark`."""
+    return original.read_bytes() + b"\0\0\0\x10free" + mark
 
 
 def _own(folder: Path, originals: Path) -> Path:

@@ -49,7 +49,7 @@ def cosine(ours: ArrayLike, theirs: ArrayLike) -> float:
 
 
 def coco_data(paths: Sequence[Path], annotations: Path) -> list[str]:
-    """The overrides for these files of one folder, each with a caption."""
+    """Writes `annotations` with a caption for each of these files of one folder, and gives the overrides."""
     images = [{"id": number, "file_name": path.name} for number, path in enumerate(paths)]
     captions = [{"image_id": n, "caption": f"a picture of thing{n % 50} and thing{n % 7}"} for n in range(len(paths))]
     annotations.write_text(json.dumps({"images": images, "annotations": captions}))

@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from torch.nn.functional import nll_loss
 from torch.utils.data import DataLoader, Dataset
 
+from benchmarks.jobs import job_of
 from benchmarks.timing import compare
 from vqa_ray.datasets import read_examples
 from vqa_ray.devices import autocast, local_device
 from vqa_ray.features.table import FeatureTable
-from vqa_ray.recipes import load_job
 from vqa_ray.tasks.vqa.lstm.model import CnnLstm
 from vqa_ray.tasks.vqa.lstm.task import LstmTask
 from vqa_ray.training.loop import train_epoch
@@ -75,9 +75,7 @@ def padded_epoch(model: nn.Module, optimizer: torch.optim.Optimizer, loader: Dat
 
 
 def measure(name: str, arguments: argparse.Namespace) -> None:
-    job = load_job(
-        name, [f"data.format={arguments.format}", f"data.annotations={arguments.annotations}", "data.media=."]
-    )
+    job = job_of(name, f"data.format={arguments.format}", f"data.annotations={arguments.annotations}")
     examples = read_examples(job.data).slice(0, arguments.questions)
     examples = examples.append_column("media_key", examples["media"])
     task = LstmTask.fit(job, examples, Workspace.at("workspace"))

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from benchmarks.jobs import light_encoder
+from benchmarks.jobs import coco_data, light_encoder
 from vqa_ray.storage import place
 from vqa_ray.storage.copies import copy_folder
 
@@ -32,12 +31,10 @@ def tiny_data(folder: Path, count: int) -> None:
     """Distinct JPEGs of 16 pixels a side, in COCO's layout."""
     rng = np.random.default_rng(0)
     (folder / "images").mkdir(parents=True)
-    for number in range(count):
-        Image.fromarray(rng.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(file := BytesIO(), "JPEG")
-        (folder / "images" / f"{number}.jpg").write_bytes(file.getvalue())
-    images = [{"id": number, "file_name": f"{number}.jpg"} for number in range(count)]
-    captions = [{"image_id": n, "caption": f"a picture of thing{n % 50} and thing{n % 7}"} for n in range(count)]
-    (folder / "captions.json").write_text(json.dumps({"images": images, "annotations": captions}))
+    paths = [folder / "images" / f"{number}.jpg" for number in range(count)]
+    for path in paths:
+        Image.fromarray(rng.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(path)
+    coco_data(paths, folder / "captions.json")
 
 
 def trivial_job(data: object, encoder: Path) -> list[str]:

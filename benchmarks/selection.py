@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 from statistics import median
 
+from benchmarks.jobs import job_of
 from benchmarks.timing import seconds
 from vqa_ray.features.stream import Stream, pin_streams
 from vqa_ray.media.files import media_files, read_media
-from vqa_ray.recipes import load_job
 from vqa_ray.workspace import Workspace
 
 
@@ -27,10 +27,8 @@ def main() -> None:
     arguments = parser.parse_args()
     clips = list(map(read_media, media_files(arguments.clips)[: arguments.files]))
     for selection in "uniform", "keyframes", "distinct":
-        overrides = ["data.format=msrvtt", "data.annotations=.", "data.media=.", f"features.selection={selection}"]
-        decoding, both = rates(
-            pin_streams(load_job("caption", overrides), Workspace.at("workspace"))["media"], clips, arguments.rounds
-        )
+        streams = pin_streams(job_of("caption", f"features.selection={selection}"), Workspace.at("workspace"))
+        decoding, both = rates(streams["media"], clips, arguments.rounds)
         print(f"{selection}: decoding {decoding:.1f} clips/s, with encoding {both:.2f}", flush=True)
 
 

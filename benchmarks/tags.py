@@ -17,7 +17,7 @@ import psutil
 import pyarrow as pa
 from pyarrow import feather
 
-from benchmarks.timing import Work, alone, compare, seconds
+from benchmarks.timing import Work, alone, compare, megabytes, seconds
 from vqa_ray import progress
 from vqa_ray.datasets.examples import Example, table_of
 from vqa_ray.features.keys import content_key
@@ -110,9 +110,10 @@ def peaks() -> Iterator[dict[str, float]]:
     def watch() -> None:
         while not done.wait(0.05):
             with suppress(psutil.Error):
-                used = [process.memory_full_info() for process in [own, *own.children(recursive=True)]]
-                now = sum(each.pss for each in used), used[0].rss, max([0, *(each.rss for each in used[1:])])
-                found.update((name, max(found[name], size / 1e6)) for name, size in zip(list(found), now, strict=True))
+                processes = [own, *own.children(recursive=True)]
+                driver, *workers = (process.memory_info().rss / 1e6 for process in processes)
+                now = {"all processes": megabytes(processes), "driver": driver, "a worker": max(workers, default=0)}
+                found.update({name: max(found[name], size) for name, size in now.items()})
 
     (watcher := Thread(target=watch)).start()
     yield found
