@@ -3,24 +3,18 @@
 import errno
 import json
 import shutil
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from uuid import uuid4
 
 import pytest
-import torch
 
-from tests.toys import prepare
+from tests.toys import register
 from vqa_ray.datasets.shapes import draw_clips
 from vqa_ray.errors import StorageError, UserError
-from vqa_ray.features.stream import pin_streams
+from vqa_ray.features.dataset import Dataset
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.evaluate import evaluate_model
 from vqa_ray.pipeline.models import challenge, promote
 from vqa_ray.tracking.registry import Registry
 from vqa_ray.tracking.runs import open_run
-from vqa_ray.training.bundle import Bundle
-from vqa_ray.training.loop import fit
 from vqa_ray.workspace import Workspace
 
 GOOD = ("train.epochs=15", "train.patience=15")
@@ -33,22 +27,23 @@ def enter(toys, workspace):
 
     def enter(*overrides, task="caption", data=None, damaged=False):
         job = toys.job(task, "name=model", *overrides, data=data)
-        dataset, fitted, train, val = prepare(job, workspace)
-        state = fit(job, fitted, train, val, torch.device("cpu"), lambda state: None)
-        bundle = Bundle(job, fitted, state.average, state.shapes, pin_streams(job, workspace), dataset.media)
-        with open_run(workspace, job, uuid4().hex, {}) as run, TemporaryDirectory() as folder:
-            bundle.save(Path(folder))
-            if damaged:
-                Path(folder, "weights.safetensors").write_bytes(b"damaged")
-            version = run.register(Path(folder), {})
-            assert run.register(Path(folder), {}) == version
-        return challenge(job, version, dataset, workspace, Cluster("cpu"))
+        name, registry = register(job, workspace), Registry(workspace)
+        version = registry.resolve(name)
+        if damaged:
+            (registry.download(version) / "weights.safetensors").write_bytes(b"damaged")
+        return challenge(job, version, Dataset.read(job, workspace), workspace, Cluster("cpu"))
 
     return enter
 
 
 def champion(workspace):
     return str(Registry(workspace).champion("model"))
+
+
+def test_a_run_registers_once_however_often_it_resumes(toys, workspace, tmp_path):
+    (bundle := tmp_path / "bundle").mkdir()
+    with open_run(workspace, toys.job("caption"), "attempt", {}) as run:
+        assert run.register(bundle, {}) == run.register(bundle, {})
 
 
 def test_a_full_disk_is_no_verdict_on_a_model(enter, monkeypatch):
