@@ -83,3 +83,8 @@ def test_a_lead_within_noise_does_not_beat_a_control():
 
     assert not beats(scores(files < 104), scores(files >= 100))
     assert beats(scores(files < 110), scores(files < 100))
+
+
+def test_a_lead_that_is_only_rounding_does_not_beat_a_control():
+    ours = np.full(1000, 0.6)
+    assert not beats(ours, sum([ours] * 10) / 10)

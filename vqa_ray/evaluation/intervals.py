@@ -10,6 +10,8 @@ from vqa_ray.tasks.scoring import Scorer, Statistics
 
 RESAMPLES = 1000
 RESAMPLES_AT_ONCE = 50
+ROUNDING = 1e-9
+"""A mean over shuffles can fall this far short of the equal scores that it is made of."""
 
 
 def resampled(scorer: Scorer, statistics: Statistics, media: NDArray[np.int64]) -> dict[str, NDArray[np.float64]]:
@@ -33,4 +35,4 @@ def interval(scores: NDArray[np.float64]) -> list[float]:
 
 def beats(ours: NDArray[np.float64], theirs: NDArray[np.float64]) -> bool:
     """Whether `ours` is ahead in 95% of paired resamples. A model that ignores the media leads in half."""
-    return bool((ours > theirs).mean() >= 0.95)
+    return bool((ours > theirs + ROUNDING).mean() >= 0.95)
