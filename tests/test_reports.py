@@ -1,10 +1,15 @@
-"""The figures in a VQA run's report."""
+"""What a run's report says."""
+
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
+from tests.toys import without_ray
 from vqa_ray.datasets.examples import Example, table_of
+from vqa_ray.pipeline.run import run_job
 from vqa_ray.tasks.scoring import by_example
 from vqa_ray.tasks.task import Predicted
 from vqa_ray.tasks.vqa.analysis import analysis, commonest_references, confusions, frequency_bands
@@ -44,3 +49,17 @@ def test_accuracy_is_split_by_how_common_the_true_answer_was_in_training():
         (1, 0, 0, 0),
     ]
     assert "<b>new" not in analysis(answers, predicted)
+
+
+def test_a_split_of_one_file_is_flagged_and_beats_no_control(toys, workspace, tmp_path, capsys, recwarn):
+    captions = ["a red dog runs", "a blue cat sits", "红 猫", "a red cat runs", "a blue dog runs"]
+    for split, numbers in ("train", range(4)), ("val", [4]):
+        images = [{"id": n, "file_name": f"image{n}.jpg"} for n in numbers]
+        annotations = [{"image_id": n, "caption": captions[n]} for n in numbers]
+        (tmp_path / f"captions_{split}.json").write_text(json.dumps({"images": images, "annotations": annotations}))
+    with without_ray() as cluster:
+        result = run_job(toys.job("tags", "map.tags=猫", data=tmp_path), workspace, cluster=cluster)
+    assert not result["beats_controls"]
+    for said in Path(result["report"]).read_text(), capsys.readouterr().err:
+        assert "the val split is one file" in said
+    assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]

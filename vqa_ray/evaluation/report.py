@@ -10,7 +10,7 @@ import numpy as np
 
 from vqa_ray.config import ImageFeatures, Job, Split
 from vqa_ray.evaluation.charts import BLUE, GREY, ORANGE, by_epoch, chart
-from vqa_ray.evaluation.scores import Scores, file_numbers
+from vqa_ray.evaluation.scores import Scores, caveats, file_numbers
 from vqa_ray.features.inputs import Indices
 from vqa_ray.features.thumbnails import thumbnails
 from vqa_ray.pages import render
@@ -39,6 +39,7 @@ def run_report(
         result=result,
         settings=bundle.job.values,
         headline=task.headline,
+        caveats=caveats(scored),
         curves=history and _curves(history, task.headline, result["training"]["best_epoch"]),
         split="validation" if split == "val" else split,
         examples=predicted and _examples(bundle.job, predicted),

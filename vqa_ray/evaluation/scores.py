@@ -13,7 +13,7 @@ from vqa_ray.features.dataset import Dataset
 from vqa_ray.features.inputs import Indices
 from vqa_ray.features.store import stores_of
 from vqa_ray.features.table import Features, map_features
-from vqa_ray.progress import stage
+from vqa_ray.progress import say, stage
 from vqa_ray.tasks.scoring import by_example, score, summarise
 from vqa_ray.tasks.task import Predicted
 from vqa_ray.training.bundle import Bundle
@@ -30,6 +30,7 @@ class Scores(NamedTuple):
     controls: dict[str, dict[str, float]]
     beats_controls: bool
     predicted: Predicted
+    files: int
 
 
 def evaluate(bundle: Bundle, dataset: Dataset, workspace: Workspace) -> dict[Split, Scores]:
@@ -40,7 +41,19 @@ def evaluate(bundle: Bundle, dataset: Dataset, workspace: Workspace) -> dict[Spl
         for name, examples in splits.items():
             scored[name] = score_split(bundle, examples, features_of(bundle, examples, workspace))
             bar.show(sum(len(splits[done]) for done in scored))
+    for caveat in caveats(scored):
+        say(f"warning: {caveat}")
     return scored
+
+
+def caveats(scored: dict[Split, Scores]) -> list[str]:
+    """What would mislead a reader of these scores."""
+    return [
+        f"the {name} split is one file, so its intervals and its shuffled control say nothing"
+        + (", and its CIDEr is 0 for any caption" if "cider" in scores.metrics else "")
+        for name, scores in scored.items()
+        if scores.files == 1
+    ]
 
 
 def as_result(scored: dict[Split, Scores]) -> dict[str, Any]:
@@ -83,6 +96,7 @@ def score_split(bundle: Bundle, examples: pa.Table, features: Features) -> Score
         {name: summarise(scorer, control) for name, control in controls.items()},
         all(beats(ours[headline], resampled(scorer, control, files)[headline]) for control in controls.values()),
         Predicted(examples, outputs, *(by_example(scorer, own, headline) for own in (statistics, controls["prior"]))),
+        int(files.max()) + 1,
     )
 
 

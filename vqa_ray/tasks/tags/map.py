@@ -1,5 +1,6 @@
 """A 2-D map of files by multidimensional scaling of their matches with the tags."""
 
+import warnings
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -91,5 +92,7 @@ def _picture(title: str, places: NDArray[np.float64], colours: Indices, legend: 
     axes.set_axis_off()
     for label in canvas.legend(series, [text for text, _ in legend], loc="outside right center").get_texts():
         label.set_parse_math(False)
-    canvas.savefig(file := BytesIO(), format="png")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # One for each Chinese character, which the page does show.
+        canvas.savefig(file := BytesIO(), format="png")
     return file.getvalue()

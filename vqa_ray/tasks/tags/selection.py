@@ -28,7 +28,7 @@ class Solver:
             for name, own in columns.items()
             if own.start < own.stop
         }
-        for name, called in ("media", "features"), ("words", "tags"):
+        for name, called in ("media", "features"), ("words", "tags, or tags that the word encoder cannot tell apart"):
             if not len(self.views[name].variances):
                 raise UserError(f"the training items all have the same {called}, so there is nothing to learn")
         self.solved: dict[tuple[float, str], Canonical] = {}
