@@ -15,6 +15,7 @@ from vqa_ray.tasks.task import Predicted
 from vqa_ray.tasks.vqa.analysis import analysis, commonest_references, confusions, frequency_bands
 from vqa_ray.tasks.vqa.answers import Vocabulary
 from vqa_ray.tasks.vqa.metrics import AnswerScorer
+from vqa_ray.tasks.vqa.settings import Answers
 
 KINDS = {"yes": "yes/no", "no": "yes/no", "2": "number", "10": "number", "dog": "other", "red": "other"}
 SPELLINGS = {"yes": "Yes", "2": "two", "dog": "a dog"}
@@ -24,7 +25,9 @@ SPELLINGS = {"yes": "Yes", "2": "two", "dog": "a dog"}
 def test_confusion_matrices_equal_scikit_learns(seed):
     rng = np.random.default_rng(seed)
     truths, outputs = rng.choice(list(KINDS), (2, 300)).tolist()
-    tables = confusions(truths, [SPELLINGS.get(text, text) for text in outputs])
+    right = [true == given for true, given in zip(truths, outputs, strict=True)]
+    spelt = [SPELLINGS.get(text, text) if accepted else text for text, accepted in zip(outputs, right, strict=True)]
+    tables = confusions(truths, spelt, right)
     kinds = tables.pop("Answer type")
     expected = confusion_matrix(*([KINDS[text] for text in own] for own in (truths, outputs)), labels=kinds.labels)
     assert [row[:-1] for row in kinds.counts] == expected.tolist()
@@ -32,6 +35,18 @@ def test_confusion_matrices_equal_scikit_learns(seed):
     for labels, counts in tables.values():
         assert [row[:-1] for row in counts] == confusion_matrix(truths, outputs, labels=labels).tolist()
         assert list(map(sum, counts)) == list(map(truths.count, labels))
+
+
+@pytest.mark.parametrize("people", [1, 10])
+def test_answers_stay_the_text_that_they_are(people):
+    texts = ["2", "007", "7", "0", "no", "None", "NA", "?", "!", "🐶"]
+    examples = table_of([Example("file", "test", [text] * people, "?") for text in texts])
+    assert sorted(Vocabulary.fit(examples, Answers()).texts) == sorted(texts)
+    accuracy = AnswerScorer(examples, "vqa").accuracy
+    assert [accuracy([text] * len(texts)).tolist() for text in texts] == np.eye(len(texts)).tolist()
+    tables = confusions(texts, outputs := ["None"] * len(texts), accuracy(outputs) > 0)
+    assert tables["Numbers"] == (["0", "2", "7", "007"], [[0, 0, 0, 0, 1]] * 4)
+    assert tables["The commonest other answers"] == (["None", "NA", "?", "!", "🐶"], [[1, 0, 0, 0, 0, 0]] * 5)
 
 
 def test_accuracy_is_split_by_how_common_the_true_answer_was_in_training():

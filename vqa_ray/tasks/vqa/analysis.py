@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from vqa_ray.features.inputs import distinct, spread
+from vqa_ray.features.inputs import spread
 from vqa_ray.pages import render
 from vqa_ray.tasks.task import Predicted
 from vqa_ray.tasks.vqa.answers import Vocabulary
-from vqa_ray.tasks.vqa.normalise import official
+from vqa_ray.tasks.vqa.normalise import NUMBERS, caseless, official
 
 KINDS = YES_NO, NUMBER, OTHER = "yes/no", "number", "other"
 SHOWN_ANSWERS = 10
@@ -31,7 +31,7 @@ def analysis(answers: Vocabulary, predicted: Predicted) -> str:
     truths = commonest_references(predicted.examples)
     return render(
         Path(__file__).with_name("analysis.html.j2"),
-        confusions=confusions(truths, predicted.outputs),
+        confusions=confusions(truths, predicted.outputs, (predicted.merits > 0).tolist()),
         bands=list(frequency_bands(answers, truths, predicted)),
     )
 
@@ -41,21 +41,28 @@ def commonest_references(examples: pa.Table) -> list[str]:
     return [texts[text] for text in csr_array((np.ones(len(rows)), (rows, which))).argmax(1)]
 
 
-def confusions(truths: Sequence[str], outputs: Sequence[str]) -> dict[str, Confusion]:
-    """By title, for those that any question falls in."""
-    pairs = Counter(zip(_normalised(truths), _normalised(outputs), strict=True))
+def confusions(truths: Sequence[str], outputs: Sequence[str], accepted: Sequence[bool]) -> dict[str, Confusion]:
+    """By title, for those that any question falls in. `accepted` says which outputs earned any accuracy."""
+    pairs = Counter[tuple[str, str]]()
+    for (true, given, earned), count in Counter(zip(truths, outputs, accepted, strict=True)).items():
+        # The benchmark takes "two" for 2, and "None" for 0, only on some questions.
+        pairs[caseless(true), caseless(true if earned and official(true) == official(given) else given)] += count
     kinds, asked = Counter[tuple[str, str]](), Counter[str]()
     for (true, given), count in pairs.items():
         kinds[_kind(true), _kind(given)] += count
         asked[true] += count
     common = {kind: [text for text, _ in asked.most_common() if _kind(text) == kind][:SHOWN_ANSWERS] for kind in KINDS}
     tables = {
-        "Answer type": _confusion(kinds, list(KINDS)),
         "Yes and no": _confusion(pairs, ["yes", "no"]),
         "Numbers": _confusion(pairs, sorted(common[NUMBER], key=lambda text: (len(text), text))),
         "The commonest other answers": _confusion(pairs, common[OTHER]),
     }
-    return {title: table for title, table in tables.items() if any(map(any, table.counts))}
+    usual = {caseless(text): text for text, _ in reversed(Counter(truths).most_common())}
+    return {"Answer type": _confusion(kinds, list(KINDS))} | {
+        title: table._replace(labels=[usual.get(label, label) for label in table.labels])
+        for title, table in tables.items()
+        if any(map(any, table.counts))
+    }
 
 
 def frequency_bands(answers: Vocabulary, truths: Sequence[str], predicted: Predicted) -> Iterator[dict[str, Any]]:
@@ -72,14 +79,8 @@ def frequency_bands(answers: Vocabulary, truths: Sequence[str], predicted: Predi
             yield {"name": name, "questions": int(rows.sum())} | scores | shares
 
 
-def _normalised(texts: Sequence[str]) -> list[str]:
-    each, places = distinct(pa.chunked_array([texts], pa.string()))
-    forms = [official(text) or text for text in each]
-    return [forms[place] for place in places]
-
-
 def _kind(answer: str) -> str:
-    return YES_NO if answer in ("yes", "no") else NUMBER if answer.isdecimal() else OTHER
+    return YES_NO if answer in ("yes", "no") else NUMBER if answer.isdecimal() or answer in NUMBERS else OTHER
 
 
 def _confusion(pairs: Counter[tuple[str, str]], labels: list[str]) -> Confusion:
