@@ -3,6 +3,7 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
@@ -14,7 +15,9 @@ from vqa_ray.tasks.caption.consensus import rank
 from vqa_ray.tasks.caption.decoding import decode
 from vqa_ray.tasks.caption.drafts import closes_a_loop
 from vqa_ray.tasks.caption.settings import Decode, Vocabulary
+from vqa_ray.tasks.caption.task import CaptionTask
 from vqa_ray.tasks.caption.vocabulary import END, START, UNKNOWN, encode, fit_tokenizer, word_openers
+from vqa_ray.tasks.scoring import score
 from vqa_ray.tasks.task import predict
 
 METHODS = ["greedy", "beam", "sample", "consensus"]
@@ -161,3 +164,13 @@ def test_consensus_ranks_by_the_jurys_weighted_similarity(seed):
     merits = [sum(w * similarity(caption, juror, n) for juror, w in votes for n in range(1, 5)) for caption in ranked]
     assert sorted(ranked) == sorted(set(candidates))
     assert (np.diff(merits) < 1e-5).all()
+
+
+@pytest.mark.parametrize("merges", [0, 5])
+def test_chinese_is_learnt_and_scored_by_characters_and_written_without_spaces(toys, merges):
+    examples = pa.table({"references": [["一只狗在跑。"], ["一只猫在跑！"], ["狗和 T-shirt"], ["¿Dónde? T-shirt"]]})  # noqa: RUF001
+    task = CaptionTask.fit(toys.job("caption", f"vocabulary.merges={merges}"), examples, None)
+    (tokens,) = encode(task.tokenizer, ["一只狗在跑，T-shirt。"])  # noqa: RUF001
+    assert task.spell(tokens) == "一只狗在跑 t-shirt"
+    scores = score(task.scorer(examples), ["一只狗在跑", "一只狗在跑", "狗 和 t-shirt", "dónde t-shirt"])
+    assert scores["bleu1"] == pytest.approx(14 / 15)

@@ -20,7 +20,6 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from vqa_ray.datasets.files import tidy
 from vqa_ray.devices import device_of
 from vqa_ray.encoders import Tokens
 from vqa_ray.features.inputs import Indices
@@ -46,7 +45,7 @@ from vqa_ray.tasks.caption.vocabulary import (
 from vqa_ray.tasks.packing import Room
 from vqa_ray.tasks.samples import Samples, Staged
 from vqa_ray.tasks.task import Prediction, Shapes, predict_texts
-from vqa_ray.tasks.words import words
+from vqa_ray.tasks.words import sentence, words
 from vqa_ray.workspace import Workspace
 
 RETRIEVABLE_CAPTIONS = 20_000
@@ -132,7 +131,7 @@ class CaptionTask:
         return predict_texts(self, model, examples, features)
 
     def spell(self, caption: Caption) -> str:
-        return tidy(self.tokenizer.decode(caption))
+        return sentence(self.tokenizer.decode(caption))
 
     def quick(self) -> Self:
         greedy = self.job.decode.model_copy(update={"method": "greedy", "n_best": 1})

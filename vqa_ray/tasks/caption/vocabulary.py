@@ -11,7 +11,7 @@ from tokenizers.trainers import BpeTrainer, WordLevelTrainer
 
 from vqa_ray.errors import UserError
 from vqa_ray.tasks.caption.settings import Vocabulary
-from vqa_ray.tasks.words import words
+from vqa_ray.tasks.words import caption_words
 
 SPECIALS = ["<unk>", "<start>", "<end>"]
 UNKNOWN, START, END = range(3)
@@ -26,7 +26,7 @@ def until_end(tokens: list[int]) -> Caption:
 
 
 def fit_tokenizer(captions: Iterable[str], settings: Vocabulary) -> Tokenizer:
-    texts = [" ".join(words(caption)) for caption in captions]
+    texts = [" ".join(caption_words(caption)) for caption in captions]
     return _fit_pieces(texts, settings.merges) if settings.merges else _fit_words(texts, settings)
 
 
@@ -67,7 +67,7 @@ def word_openers(tokenizer: Tokenizer) -> list[bool]:
 
 
 def encode(tokenizer: Tokenizer, captions: Iterable[str]) -> Iterator[list[int]]:
-    texts = (" ".join(words(caption)) for caption in captions)
+    texts = (" ".join(caption_words(caption)) for caption in captions)
     while chunk := list(islice(texts, 10_000)):  # An encoding takes a kilobyte, and a data set has millions.
         yield from (encoding.ids for encoding in tokenizer.encode_batch_fast(chunk))
 
