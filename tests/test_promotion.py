@@ -6,19 +6,33 @@ import shutil
 
 import pytest
 
-from tests.toys import register
+from tests.toys import prepare, register
 from vqa_ray.datasets.shapes import draw_clips
 from vqa_ray.errors import StorageError, UserError
 from vqa_ray.features.dataset import Dataset
 from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.pipeline.evaluate import evaluate_model
 from vqa_ray.pipeline.models import challenge, promote
+from vqa_ray.tracking.client import connect
 from vqa_ray.tracking.registry import Registry
 from vqa_ray.tracking.runs import open_run
 from vqa_ray.workspace import Workspace
 
 GOOD = ("train.epochs=15", "train.patience=15")
 POOR = ("train.epochs=1", "train.learning_rate=1e-6")
+
+
+@pytest.fixture(scope="module")
+def prepared(toys, tmp_path_factory):
+    """An empty registry and the clips' features, which take longer to make than most of these models."""
+    connect(workspace := Workspace.at(tmp_path_factory.mktemp("prepared")))
+    prepare(toys.job("caption"), workspace)
+    return workspace
+
+
+@pytest.fixture
+def workspace(prepared, tmp_path):
+    return Workspace.at(shutil.copytree(prepared.root, tmp_path / "workspace"))
 
 
 @pytest.fixture
