@@ -8,11 +8,11 @@ import time
 from itertools import cycle, islice
 from pathlib import Path
 from random import Random
+from subprocess import DEVNULL, run
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.jobs import run
 from benchmarks.timing import alone, seconds
 from vqa_ray.config import Labels
 from vqa_ray.datasets import read_examples
@@ -69,7 +69,8 @@ def generate_gqa(path: Path, real: Path) -> None:
 
 
 def command(name: str, *arguments: object) -> None:
-    print(f"{name}: {seconds(lambda: run('-m', 'vqa_ray', *arguments)):.1f} s", flush=True)
+    line = [sys.executable, "-m", "vqa_ray", *map(str, arguments)]
+    print(f"{name}: {seconds(lambda: run(line, check=True, stdout=DEVNULL, stderr=DEVNULL)):.1f} s", flush=True)
 
 
 def main() -> None:
