@@ -13,7 +13,7 @@ from vqa_ray.config import Labels
 from vqa_ray.datasets import read_examples
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.relative_to(ROOT).as_posix(): path for path in [ROOT / "README.md", *sorted(ROOT.glob("*/*.md"))]}
+PAGES = {path.relative_to(ROOT).as_posix(): path for path in [ROOT / "README.md", *sorted(ROOT.glob("[a-z]*/*.md"))]}
 DEFAULT_PORTS = {"serve": "8000", "ui": "5000"}
 
 
@@ -23,15 +23,7 @@ def blocks(page, language):
 
 def commands(page):
     """Each as its words."""
-    lines = (
-        "".join(blocks(page, "sh"))
-        .replace(
-            "\
-",
-            " ",
-        )
-        .splitlines()
-    )
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
     return list(filter(None, (shlex.split(line, comments=True) for line in lines)))
 
 

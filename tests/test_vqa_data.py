@@ -9,7 +9,7 @@ import pytest
 from tests.layouts import annotation, gqa_question
 from tests.test_datasets import data, read
 from vqa_ray.datasets import read_examples
-from vqa_ray.datasets.choices import with_derived_choices
+from vqa_ray.datasets.choices import commonest_answers, with_derived_choices
 from vqa_ray.datasets.examples import Example, table_of
 from vqa_ray.datasets.locate import locate_media
 from vqa_ray.errors import UserError
@@ -164,6 +164,13 @@ def test_derived_choices_hide_the_answer_among_those_of_its_own_split(seed):
         assert all(choice.startswith(row["split"]) for choice in row["choices"])
     assert max(Counter(row["choices"].index(row["references"][0]) for row in rows).values()) < 60
     assert with_derived_choices(table_of(examples), seed)[0] == table
+
+
+def test_a_tiny_held_out_split_still_has_wrong_choices():
+    examples = table_of([Example("a", "train" if n else "val", [f"answer {n}"], "why?") for n in range(30)])
+    held_out, *training = with_derived_choices(examples, 0, commonest_answers(examples))[0]["choices"].to_pylist()
+    assert (len(set(held_out)), "answer 0" in held_out) == (18, True)
+    assert all("answer 0" not in choices for choices in training)
 
 
 def test_the_real_vqa_and_gqa_files_have_their_stated_sizes(real_data):

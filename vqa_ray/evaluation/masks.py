@@ -63,5 +63,5 @@ def tagger() -> Any:
         # The parser stays: it is what tells "has" as a verb from "has" as an auxiliary.
         return spacy.load(SPACY_MODEL, exclude=["ner", "lemmatizer"])
     except (ImportError, OSError) as error:
-        remedy = f"pip install 'vqa-ray[relations]' && python -m spacy download {SPACY_MODEL}"
+        remedy = f"pip install 'spacy==3.8.*' && python -m spacy download {SPACY_MODEL}"
         raise UserError(f"the relations mask needs spaCy and its English model: {remedy}") from error

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from vqa_ray.config import Job, Split
 from vqa_ray.datasets import read_examples
-from vqa_ray.datasets.choices import with_derived_choices
+from vqa_ray.datasets.choices import commonest_answers, with_derived_choices
 from vqa_ray.datasets.examples import with_column
 from vqa_ray.datasets.locate import locate_media
 from vqa_ray.datasets.splits import assign_splits
@@ -56,7 +56,8 @@ class Dataset:
         Those with no split join `unsplit`, or are divided.
         """
         labelled = pc.list_value_length(pc.field("references")) > 0
-        dataset = cls(_annotations(job, unsplit, job.uses_labels)).without(~labelled, "without_references")
+        annotations = _annotations(job, unsplit, job.uses_labels)
+        dataset = cls(annotations).without(~labelled, "without_references")
         if not len(dataset.examples):
             lack = "questions without answers; predict --split answers those" if job.asks else "no captions"
             raise UserError(f"data.annotations holds {lack}")
@@ -69,14 +70,14 @@ class Dataset:
             dataset = dataset.with_first_references(job.training_references)
         if held_out:
             dataset = dataset.without(pc.field("split") == "train", "in_the_training_split")
-        return dataset._with_choices(job).without_media(dataset.failures)
+        return dataset._with_choices(job, annotations).without_media(dataset.failures)
 
     @classmethod
     def read_split(
         cls, job: Job, workspace: Workspace, name: Split, unsplit: Split | None = None, spread: Spread | None = None
     ) -> Self:
         """Every example of one split, even those with no references or no file. No other split's media are needed."""
-        dataset = cls(_annotations(job, unsplit))
+        dataset = cls(annotations := _annotations(job, unsplit))
         carve = not len(dataset.split("val"))
         sources = [name, None, *["train"] * (carve and name == "val")]
         dataset = cls(dataset.examples.filter(among("split", sources)))
@@ -85,7 +86,8 @@ class Dataset:
         if not len(examples := dataset.split(name)):
             raise UserError(f"data.annotations has no {name} split")
         media = set(examples["media"].to_pylist())
-        return cls(examples, {file: why for file, why in dataset.failures.items() if file in media})._with_choices(job)
+        failures = {file: why for file, why in dataset.failures.items() if file in media}
+        return cls(examples, failures)._with_choices(job, annotations)
 
     def _located(self, job: Job, workspace: Workspace, carve: bool, spread: Spread | None) -> Self:
         """With paths, keys and splits. The examples of `failures` are still there."""
@@ -111,10 +113,10 @@ class Dataset:
             failures.setdefault(name, unreadable[paths[name]] if name in paths else f"{MISSING}{cited}")
         return replace(dataset, failures=failures)
 
-    def _with_choices(self, job: Job) -> Self:
+    def _with_choices(self, job: Job, annotations: pa.Table) -> Self:
         if not job.chooses:  # The choices of a multiple-choice file would give an open-ended model the answer.
             return self._with("choices", pa.nulls(len(self.examples), self.examples["choices"].type))
-        examples, derived = with_derived_choices(self.examples, job.data.split_seed)
+        examples, derived = with_derived_choices(self.examples, job.data.split_seed, commonest_answers(annotations))
         return replace(self, examples=examples, derived_choices=derived)
 
     def with_validation_in_training(self) -> Self:

@@ -32,9 +32,10 @@ def encode_here(sources: Mapping[str, str], store: FeatureStore, gpu: bool, job:
         decoder()  # Its process starts while the encoder loads.
     else:  # Texts of one length are encoded together.
         sources = dict(sorted(sources.items(), key=lambda source: len(source[1])))
-    size = max(1, least // 4, min(least, len(sources) // (cores * PARTS)))  # So that the cores end together.
-    decode, unsaved = partial(decode_shard, stream=stream, seconds=job.media_seconds), dict[str, Tokens]()
     encoded = _on_a_gpu if local_device(gpu).type == "cuda" else _on_cores
+    # Smaller for cores, so that they end together.
+    size = least if encoded is _on_a_gpu else max(1, least // 4, min(least, len(sources) // (cores * PARTS)))
+    decode, unsaved = partial(decode_shard, stream=stream, seconds=job.media_seconds), dict[str, Tokens]()
     try:
         for rows, features in encoded(shards_of(sources, size), decode, stream.encoder(gpu, job.precision), cores):
             unsaved |= features

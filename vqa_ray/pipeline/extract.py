@@ -80,10 +80,13 @@ def encode_missing(
         return set(), errors
     bad = undecodable(store.stream, job.media_seconds, workspace)
     if _is_sooner_here(len(missing), store.stream, cluster, here):
-        from vqa_ray.features.local import encode_here  # A run with nothing to do loads no torch.
+        from vqa_ray.devices import local_device  # A run with nothing to do loads no torch.
+        from vqa_ray.features.local import encode_here
 
-        shards = encode_here(missing, store, cluster.device == "auto", job, cluster.own_cpus)
+        notes = [f"here, on {local_device(gpu := cluster.device == 'auto')}"]
+        shards = encode_here(missing, store, gpu, job, cluster.own_cpus)
     else:
+        notes = []
         if store.stream.picture:
             cluster.check_reaches(place(next(iter(missing.values()))))
         shards = encode(missing, replace(store, stream=store.stream.published(workspace)), cluster.hardware, job)
@@ -93,7 +96,7 @@ def encode_missing(
             failed = shard.filter(shard["error"].is_valid()).to_pylist()
             errors |= {row["key"]: row["error"] for row in failed}
             bad.add({row["key"]: row["error"] for row in failed if row["undecodable"]})
-            bar.show(done := done + len(shard), f"{len(errors)} failed" if errors else None)
+            bar.show(done := done + len(shard), "; ".join(notes + [f"{len(errors)} failed"] * bool(errors)))
     return missing.keys() - errors.keys(), errors
 
 

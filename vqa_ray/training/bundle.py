@@ -79,7 +79,7 @@ class Bundle:
         if manifest["format"] > FORMAT_VERSION:
             raise UserError(f"the bundle has format {manifest['format']}, from a newer vqa-ray; upgrade to load it")
         job = TASKS[manifest["job"]["task"]][manifest["job"]["architecture"]].model_validate(manifest["job"])
-        weights = {name: Weights.of_bundle(saved, folder) for name, saved in manifest["encoders"].items()}
+        weights = {name: Weights.of(saved, folder) for name, saved in manifest["encoders"].items()}
         streams = {name: Stream(settings, weights[name]) for name, settings in job.streams.items()}
         task = task_class(job).load(job, folder)
         model = task.build_model(manifest["shapes"])

@@ -36,10 +36,10 @@ class TextEncoders:
 
     @classmethod
     def of_bundle(cls, job: TagsJob, saved: dict[str, Any], bundle: Path) -> Self:
-        words = Stream(job.own_encoders["words"], Weights.of_bundle(saved["words"], bundle))
+        words = Stream(job.own_encoders["words"], Weights.of(saved["words"], bundle))
         if not saved["tower"]:
             return cls(words, None)
-        return cls(words, Stream(TextFeatures(encoder=job.features.encoder), Weights.of_bundle(saved["tower"], bundle)))
+        return cls(words, Stream(TextFeatures(encoder=job.features.encoder), Weights.of(saved["tower"], bundle)))
 
 
 def encode(stream: Stream, texts: Sequence[str], precision: Precision) -> Vectors:
