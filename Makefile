@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: install spacy-model browser ffmpeg demo test test-slow lint docs bench bench-gpu bench-captions bench-serving bench-vqa bench-tags bench-scale bench-sweep
+.PHONY: install spacy-model programs demo test test-slow lint docs bench bench-gpu bench-captions bench-serving bench-vqa bench-tags bench-scale bench-sweep
 
 install: $(VENV)/.installed
 
@@ -17,13 +17,10 @@ spacy-model: install
 		spacy-model-en_core_web_sm=3.8.0
 	echo $(abspath $(VENV))/spacy-model > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/spacy-model.pth"
 
-# For the tests of pages, on Debian and as root. Any chromium on the PATH does as well.
-browser:
-	command -v chromium || (apt-get update -qq && apt-get install -qq --no-install-recommends chromium)
-
-# For the tests that take the ffmpeg program's pictures as their reference.
-ffmpeg:
-	command -v ffmpeg || (apt-get update -qq && apt-get install -qq --no-install-recommends ffmpeg)
+# The tests' browser, and their reference for pictures. On Debian and as root; any on the PATH do as well.
+programs:
+	(command -v chromium && command -v ffmpeg) || \
+		(apt-get update -qq && apt-get install -qq --no-install-recommends chromium ffmpeg)
 
 docs: install
 	$(BIN)/python docs/write_jobs.py
@@ -32,7 +29,7 @@ demo: install
 	$(BIN)/vqa-ray demo
 
 test: install
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
 
 test-slow: install
 	$(BIN)/pytest -m slow

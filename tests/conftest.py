@@ -29,6 +29,8 @@ os.environ.update(
     AWS_ACCESS_KEY_ID="AKIAOFTHETESTS",
     AWS_SECRET_ACCESS_KEY="the-secret-of-the-tests",
 )
+if "PYTEST_XDIST_WORKER" in os.environ:  # A team of threads crawls when the other worker holds one of its cores.
+    os.environ["OMP_NUM_THREADS"] = "1"
 UNSET = "RAY_ADDRESS MLFLOW_TRACKING_URI VQA_RAY_WORKSPACE VQA_RAY_TOKEN XDG_CACHE_HOME AWS_PROFILE AWS_ENDPOINT_URL_S3"
 for name in UNSET.split():
     os.environ.pop(name, None)
@@ -87,7 +89,7 @@ def bucket(s3):
 def page():
     """A tab of a headless browser, in which no host's name resolves."""
     if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on the PATH; see make browser")
+        pytest.skip("needs chromium on the PATH; see make programs")
     from playwright.sync_api import sync_playwright
 
     options = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]

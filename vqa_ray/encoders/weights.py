@@ -95,6 +95,11 @@ class Weights:
         source = str((bundle / saved["source"]).resolve()) if saved["source"].startswith("./") else saved["source"]
         return replace(cls(**saved), source=source, reader=saved["reader"] and cls.of(saved["reader"], bundle))
 
+    @classmethod
+    def of_table(cls, folder: Path) -> Self:
+        """Those of a folder of word vectors."""
+        return cls(str(folder), _hash(_files(folder), folder), "vqa-ray")
+
 
 def pin(name: str, converted: Path | None = None) -> Weights:
     """The weights that `name` means now: a folder, `s3://…`, `owner/model[@revision]`, or a timm model's name.
