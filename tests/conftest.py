@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -29,6 +30,8 @@ os.environ.update(
     AWS_ACCESS_KEY_ID="AKIAOFTHETESTS",
     AWS_SECRET_ACCESS_KEY="the-secret-of-the-tests",
 )
+# A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 if "PYTEST_XDIST_WORKER" in os.environ:  # A team of threads crawls when the other worker holds one of its cores.
     os.environ["OMP_NUM_THREADS"] = "1"
 UNSET = "RAY_ADDRESS MLFLOW_TRACKING_URI VQA_RAY_WORKSPACE VQA_RAY_TOKEN XDG_CACHE_HOME AWS_PROFILE AWS_ENDPOINT_URL_S3"

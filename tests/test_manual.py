@@ -51,7 +51,7 @@ def test_every_command_has_valid_options_and_keys(page):
         given = CLI.commands[ours[0]].make_context(ours[0], [word.replace("$", "") for word in ours[1:]]).params
         if given.get("job") in JOBS.shipped:
             if "space" in given:
-                assert load_sweep(given["job"], given["space"], given["overrides"], not given["dry_run"]).trials
+                assert load_sweep(given["job"], given["space"], given["overrides"] or (), not given["dry_run"]).trials
             else:
                 assert load_job(given["job"], given["overrides"]).name
 
