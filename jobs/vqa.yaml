@@ -20,6 +20,7 @@ model:
 train:
   epochs: 10
   batch_size: 128
+  min_batches: 8
   group_size: 2
   learning_rate: 0.0015
   weight_decay: 2

@@ -6,12 +6,13 @@ import torch
 import torch.distributed as dist
 
 from tests.toys import prepare
+from vqa_ray.config import Train
 from vqa_ray.errors import UserError
 from vqa_ray.recipes import load_job
 from vqa_ray.tasks.scoring import score
 from vqa_ray.tasks.task import predict
 from vqa_ray.training import ranks
-from vqa_ray.training.batches import plan_epoch
+from vqa_ray.training.batches import batch_size_for, plan_epoch
 from vqa_ray.training.checkpoints import TRAINED, Checkpoints
 from vqa_ray.training.loop import fit
 from vqa_ray.training.schedule import Schedule
@@ -21,6 +22,11 @@ from vqa_ray.training.steps import backward
 CPU = torch.device("cpu")
 # Of 13 samples the two ranks get unequal shares, and of one sample a rank gets none.
 BATCHES = [np.arange(0, 26, 2), np.array([3])]
+
+
+def test_only_a_small_data_set_gets_smaller_batches():
+    assert [batch_size_for(samples, Train(min_batches=8)) for samples in (3, 90, 1023, 50_000)] == [4, 11, 127, 128]
+    assert [len(plan_epoch(np.arange(n), batch_size_for(n, Train()), 4, None)) for n in (3, 90, 129)] == [1, 1, 2]
 
 
 @pytest.mark.parametrize("seed", range(10))

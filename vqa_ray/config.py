@@ -255,6 +255,8 @@ class Fit(Section):
 class Train(Fit):
     batch_size: PositiveInt = 128
     """Captions or questions in a step, over all workers."""
+    min_batches: PositiveInt = 1
+    """The fewest steps in an epoch. A small data set gets smaller batches, down to 4, or it would hardly be learnt."""
     group_size: PositiveInt = 4
     """How many of one file's captions or questions go together and share its keys and values. More is faster and less
     varied."""

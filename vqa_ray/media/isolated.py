@@ -65,7 +65,10 @@ class IsolatedDecoder:
         self.pipe, theirs = Pipe()
         with theirs:
             command = [sys.executable, "-m", __name__, str(theirs.fileno())]
-            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
+            # In a group of its own, as Ctrl-C is for this process, whose end closes the pipe.
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], process_group=0
+            )
 
 
 def _decode_next(pipe: Connection) -> None:
@@ -81,7 +84,6 @@ def _decode_next(pipe: Connection) -> None:
 
 
 def _main(arguments: Sequence[str]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, whose end closes the pipe.
     with Connection(int(arguments[1])) as pipe, suppress(EOFError, ConnectionError):
         while True:
             _decode_next(pipe)

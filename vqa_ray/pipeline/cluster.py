@@ -2,25 +2,22 @@
 
 import logging
 import os
-import secrets
-import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
-from unittest.mock import DEFAULT, patch
 
 import ray
 from ray._private import auto_init_hook, ray_constants
-from ray._private.node import Node
 from ray._private.utils import get_num_cpus
 
 from vqa_ray.config import Device
 from vqa_ray.errors import UserError
 from vqa_ray.pipeline import job_folder, nodes, reach
 from vqa_ray.pipeline.autoscaler import launchable
+from vqa_ray.pipeline.embedded import embedded_ray
 from vqa_ray.pipeline.failures import MAX_RETRIES, failure
 from vqa_ray.pipeline.hardware import Hardware, Nodes
 from vqa_ray.progress import say
@@ -33,14 +30,6 @@ U = TypeVar("U")
 TASKS_IN_FLIGHT = 2
 """For each CPU. A result waits in memory until those before it have been taken."""
 MOST_SPREAD_CPUS = 64
-LONGEST_TMPDIR = 32
-"""Ray's sockets lie some 70 bytes below it, and a socket's path can have 104."""
-
-EMBEDDED_ENVIRONMENT = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray's switch for listening on loopback alone.
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-}
 
 
 class Cluster:
@@ -124,26 +113,17 @@ class Cluster:
         # A library's thread that outlives `ray.shutdown` would otherwise join, or start, another cluster.
         auto_init_hook.enable_auto_connect = False
         quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
-        self.connected = True
-        self._connection.callback(ray.shutdown)
-        if address := _address():
-            try:
-                ray.init(address, runtime_env=job_folder.runtime_env(), **quiet)
-            except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-                raise UserError(f"cannot join RAY_ADDRESS={address}: {error}") from error
-            self._connection.enter_context(nodes.telling_changes())
-            job_folder.stay()
+        self.connected, self.embedded = True, not (address := _address())
+        if self.embedded:
+            self._connection.enter_context(embedded_ray(**quiet))
             return
-        self.embedded = True
-        os.environ.update(EMBEDDED_ENVIRONMENT)
-        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # Else Ray writes one into the home folder.
-        if len(os.fsencode(os.environ.get("TMPDIR", ""))) > LONGEST_TMPDIR:
-            os.environ.setdefault("RAY_TMPDIR", "/tmp")
-        ray_constants.ENABLE_RAY_CLUSTER = False
-        # With no dashboard, all that the API server does is ask cloud metadata addresses for usage reports.
-        # Nothing reads the logs or scales either, and each process that polls takes time from a busy core.
-        with patch.multiple(Node, start_api_server=DEFAULT, start_log_monitor=DEFAULT, start_monitor=DEFAULT):
-            ray.init("local", include_dashboard=False, **quiet)
+        self._connection.callback(ray.shutdown)
+        try:
+            ray.init(address, runtime_env=job_folder.runtime_env(), **quiet)
+        except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+            raise UserError(f"cannot join RAY_ADDRESS={address}: {error}") from error
+        self._connection.enter_context(nodes.telling_changes())
+        job_folder.stay()
 
 
 def _address() -> str | None:

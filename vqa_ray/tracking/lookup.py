@@ -17,8 +17,10 @@ def look_ahead(reference: str, workspace: Workspace) -> None:
     """Begins the next `look_up` of these."""
     context = get_context("spawn")
     _BEGUN[reference, workspace], theirs = context.Pipe(duplex=False)
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # The child inherits it; this process's exit ends that one.
     with theirs:
         context.Process(target=_answer, args=(reference, workspace, theirs), daemon=True).start()
+    signal.signal(signal.SIGINT, handler)
 
 
 def look_up(reference: str, workspace: Workspace) -> tuple[Version, Path]:
@@ -32,7 +34,6 @@ def look_up(reference: str, workspace: Workspace) -> tuple[Version, Path]:
 
 
 def _answer(reference: str, workspace: Workspace, pipe: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, whose exit ends this process.
     gc.disable()
     with pipe, suppress(Exception):  # With no answer, the parent looks for itself and meets the error there.
         pipe.send(look_up(reference, workspace))

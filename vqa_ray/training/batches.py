@@ -4,7 +4,14 @@ from math import ceil
 
 import numpy as np
 
+from vqa_ray.config import Train
 from vqa_ray.features.inputs import Indices
+
+SMALLEST_BATCH = 4
+
+
+def batch_size_for(samples: int, settings: Train) -> int:
+    return min(settings.batch_size, max(SMALLEST_BATCH, samples // settings.min_batches))
 
 
 def plan_epoch(media: Indices, batch_size: int, group_size: int, rng: np.random.Generator | None) -> list[Indices]:

@@ -16,7 +16,7 @@ from vqa_ray.features.table import Features
 from vqa_ray.tasks.samples import Samples
 from vqa_ray.tasks.task import Trainable
 from vqa_ray.training import ranks
-from vqa_ray.training.batches import plan_epoch
+from vqa_ray.training.batches import batch_size_for, plan_epoch
 from vqa_ray.training.checkpoints import Checkpoints
 from vqa_ray.training.replicas import own_part, restore_own_part, share_statistics
 from vqa_ray.training.schedule import Schedule
@@ -52,7 +52,7 @@ def fit(
     torch.manual_seed(job.seed)
     shapes = {column: table.shape for column, table in train.features.items()}
     samples = task.samples(*train)
-    schedule = Schedule(job, math.ceil(len(samples.media) / job.train.batch_size))
+    schedule = Schedule(job, math.ceil(len(samples.media) / batch_size_for(len(samples.media), job.train)))
     state = State(task.build_model(shapes).to(device), shapes, schedule.weight_decay)
     if checkpoints:
         checkpoints.restore(state)
@@ -99,7 +99,7 @@ def train_epoch(
     rng = np.random.default_rng([job.seed, epoch]) if job.train.shuffle else None
     total = restore_own_part(state) if state.step else torch.zeros((), device=device_of(state.model))
     state.model.train()
-    batches = plan_epoch(samples.media, job.train.batch_size, job.train.group_size, rng)
+    batches = plan_epoch(samples.media, batch_size_for(len(samples.media), job.train), job.train.group_size, rng)
     for done, batch in enumerate(batches[state.step :], epoch * schedule.epoch_steps + state.step):
         total += gradients(batch)
         step(state, schedule.learning_rate(done), schedule.average_weight(done), job.train.clip_norm)
