@@ -16,6 +16,7 @@ model:
 train:
   epochs: 8
   batch_size: 128
+  min_batches: 8
   group_size: 5
   learning_rate: 0.002
   weight_decay: 0.6
