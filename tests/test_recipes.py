@@ -52,6 +52,14 @@ def test_a_job_files_values_stay_the_text_that_they_are(tmp_path, monkeypatch):
     assert (job.data.columns.caption, job.data.columns.split) == ("No", "")
 
 
+def test_a_job_file_may_mix_nested_and_dotted_keys_and_have_any_name(tmp_path):
+    text = "task: tags\ndata:\n  annotations.validation: a\n  media: b\n  columns.split:\n  columns.group: null\n"
+    (path := tmp_path / "写真.yaml").write_text(text)
+    job = load_job(str(path))
+    assert (job.name, [*job.data.annotations]) == ("tags", ["val"])
+    assert (job.data.columns.split, job.data.columns.group) == ("", None)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -60,6 +68,9 @@ def test_a_job_files_values_stay_the_text_that_they_are(tmp_path, monkeypatch):
         ("train:\n  epochs: 2\n  epochs: 3", ", line 4 is not valid YAML: epochs is given twice"),
         ("train: {epochs: 2}\ntrain.epochs: 3", ", line 2: train.epochs is given twice"),
         ("train:\n\tepochs: 2", ", line 3 is not valid YAML: while scanning for the next token found character '\\t'"),
+        ("data.media: a\ndata: {media.train: b}", ", line 3: data.media is given twice"),
+        ("train: &own {epochs: *own}", ", line 2 is not valid YAML: found unconstructable recursive node"),
+        ("name: a\x1b", " holds the control character 0x1b"),
         ("train: 5", ", line 2: train holds keys, such as train.workers"),
         ("name: caf\xe9", " is not UTF-8 text"),
     ],

@@ -60,6 +60,9 @@ FORMS = {
     "tabs, misnamed.csv": delimited(delimiter="\t"),
     "empty rows.csv": delimited([[], HEADER, [""] * 4, *ROWS[:3], [], [" "], *ROWS[3:], [""] * 4, []]),
     "title.csv": delimited([["Photos, 2026; media", "", "", ""], ["Question"], [], HEADER, *ROWS], delimiter=";"),
+    "quoted title.csv": '"Best" photos\n' + delimited(),
+    "notes.csv": delimited([[*HEADER, ""], *([*row, "see also\nb.jpg, c.jpg"] for row in ROWS)]),
+    "packed.CSV.GZ": gzip.compress(delimited().encode()),
     "sep line.csv": "sep=;\r\n" + delimited(delimiter=";"),
     "upper case.csv": delimited([[" Media", "QUESTION ", "Answer", "Split"], *ROWS]),
     "file name.csv": delimited([["File Name", *HEADER[1:], "image_id"], *([*row, "1"] for row in ROWS)]),
@@ -78,6 +81,7 @@ FORMS = {
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
     "lines.json": FRAME.to_json(orient="records", lines=True),
     "pandas.json": FRAME.to_json(),
+    "index.json": FRAME.to_json(orient="index"),
     "columns.json": json.dumps(FRAME.to_dict("list")),
     "crlf.jsonl": "\r\n\r\n".join(map(json.dumps, RECORDS)).replace('"2"', "2"),
     "pandas.parquet": FRAME.set_axis(list("uvwxyz")).astype({"split": "category"}).to_parquet(),
@@ -99,8 +103,8 @@ def test_any_texts_survive_any_dialect(tmp_path, seed):
 
 
 def test_a_tsv_that_quotes_nothing_keeps_its_quotes(tmp_path):
-    path = saved(tmp_path, 'media\tcaption\na\t"Stop" sign\nb\ta 5" nail\n', "labels.tsv")
-    assert read(path, False, ["references"]) == [(['"Stop" sign'],), (['a 5" nail'],)]
+    path = saved(tmp_path, 'media\tcaption\na\t"Stop" sign\nb\ta 5" nail\nc\t"a ""Go""\nsign"\n', "labels.tsv")
+    assert read(path, False, ["references"]) == [(['"Stop" sign'],), (['a 5" nail'],), (['a "Go" sign'],)]
 
 
 @pytest.mark.parametrize("name", ["val", "valid", "validate", "Validation", " VAL "])
@@ -141,6 +145,7 @@ def test_several_answers_to_one_question_are_its_references(tmp_path, name):
     [
         ([2, 0, None], [["2"], ["0"], []]),
         ([True, False, None], [["true"], ["false"], []]),
+        ([10**10, 0, None], [["10000000000"], ["0"], []]),
         ([0.1, 2.5, np.nan], [["0.1"], ["2.5"], []]),
     ],
 )
@@ -148,6 +153,37 @@ def test_numbers_and_truth_values_are_read_as_their_text(tmp_path, name, answers
     records = [{"media": media, "question": "?", "answer": answer} for media, answer in enumerate(answers)]
     content = pd.DataFrame(records).to_parquet() if "parquet" in name else "\n".join(map(json.dumps, records))
     assert read(saved(tmp_path, content, name), shown=["media", "references"]) == [*zip("012", expected, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        (["red", None, np.nan, True], ["red", "true"]),
+        ([np.str_("red"), np.int64(2)], ["red", "2"]),
+        ([{"answer": "red", "answer_id": 1}], ["red"]),
+        ([], []),
+        ('["a\\/b", "\\ud83d\\udc08", 1.50]', ["a/b", "🐈", "1.50"]),
+        *[(text, [text]) for text in ("[1, 2]", "[man's hat]", "[unclear] hat")],
+    ],
+)
+def test_a_list_in_a_cell_is_read_as_its_writer_meant(tmp_path, cell, expected):
+    assert read(saved(tmp_path, delimited([HEADER[:3], ["a", "Why?", cell]])), shown=["references"]) == [(expected,)]
+
+
+def test_a_row_is_a_header_only_if_every_cell_is(tmp_path):
+    path = saved(tmp_path, "photo,caption\nphoto,a cat\nPhoto,Caption\n")
+    assert read(path, False, ["media", "references"]) == [("photo", ["a cat"])]
+
+
+def test_one_wording_with_two_ids_or_two_sets_of_choices_is_two_questions(tmp_path):
+    rows = "a,Which?,x,1,,\na,Which?,y,2,,\na,Which?,z,2,,\nb,Which?,x,,x,y\nb,Which?,u,,u,v\nb,Which?,y,,y,x\n"
+    path = saved(tmp_path, "media,question,answer,question_id,choice1,choice2\n" + rows)
+    assert read(path, shown=["id", "references", "choices"]) == [
+        ("1", ["x"], None),
+        ("2", ["y", "z"], None),
+        ("b-1", ["x", "y"], ["x", "y"]),
+        ("b-2", ["u"], ["u", "v"]),
+    ]
 
 
 def test_the_job_can_name_any_column(tmp_path):
@@ -186,6 +222,31 @@ def test_a_folder_or_zip_of_tables_takes_its_splits_from_their_names(tmp_path):
         read(folder, False)
 
 
+def test_a_zips_folders_and_a_json_files_keys_give_splits(tmp_path):
+    with ZipFile(tmp_path / "labels.zip", "w") as archive:
+        archive.writestr("test/metadata.csv", "media,caption\na,x\n")
+        archive.writestr("train/metadata.csv", "media,caption\nb,y\n")
+    keyed = {"test": [{"media": "a", "caption": "x"}], "train": [{"media": "b", "caption": "y"}]}
+    for path in tmp_path / "labels.zip", saved(tmp_path, json.dumps(keyed), "labels.json"):
+        assert read(path, False, ["media", "split"]) == [("a", "test"), ("b", "train")]
+
+
+@pytest.mark.parametrize("name", ["labels.csv", "trainval.csv"])
+def test_a_test_table_is_never_mixed_into_one_without_a_split(tmp_path, name):
+    saved(tmp_path, "media,caption\na,x\n", name)
+    saved(tmp_path, "media,caption\nb,y\n", "test.csv")
+    with pytest.raises(UserError, match=rf"{name}, row 2 has no split, though the name of .*test\.csv gives one"):
+        read(tmp_path, False)
+    assert read(tmp_path, False, ["split"], split="") == [(None,), (None,)]
+
+
+def test_a_table_that_is_given_for_one_split_holds_no_other(tmp_path):
+    given = {"validation": saved(tmp_path, "media,caption,split\na,x,val\nb,y,test\n")}
+    with pytest.raises(UserError, match=r"row 3 is in test, but was given as data\.annotations\.val;"):
+        read(given, False)
+    assert read(given, False, ["split"], split="") == [("val",), ("val",)]
+
+
 TOP = "Title\nmedia,question,answer,split\na.jpg,Why?,no,train\n"
 AMBIGUOUS = [
     (
@@ -195,6 +256,15 @@ AMBIGUOUS = [
     ),
     ("a.csv", TOP + 'b.jpg,"Why?,no,train\n', ", row 4: a quote does not close its cell"),
     ("a.csv", TOP + 'b.jpg,"Why?,no,\nc.jpg,Is it 5",no,\n', ", row 4: a quote is left open"),
+    ("a.csv", 'question,media\n"A nail,img1\nOf 5",img2\n', ", row 2: a quote is left open"),
+    ("a.csv", "media,question,answer,\na,Why?,no\nb,Red, or blue?,red\n", ", row 3 has 4 cells and the header 3"),
+    ("a.csv", TOP + "question,media,answer,split\n", ", row 4 is another header"),
+    ("a.csv", TOP + "b.jpg,Why?,no,\nc.jpg,Why?,no,test\nd.jpg,Why?,no,\n", ", row 4 has no split, and no two files"),
+    ("a.csv", "media,question,group\na,?,Ann\nb,?,\nc,?,Bob\nd,?,\n", ", row 3 has no group, and no two files"),
+    ("a.csv", TOP + "b.jpg,Why?,['a' ... 'z'],\n", ", row 4: its answer starts as a list"),
+    ("a.csv", "media,question,answer,question2,answer2\n", ": a row has several questions (question, question2)"),
+    ("a.csv", "media,question,question_id\na,Why?,1\nb,Why?,1\n", ", row 2 and "),
+    ("a.jsonl", '{"media": "a", "question": "?"}\n{"media": "b", "query": "?"}', ", row 2 has no question, but query"),
     ("a.csv", TOP + ",And why?,no,train\n", ", row 4 names no file"),
     ("a.csv", TOP + "b.jpg,,no,train\n", ", row 4 has no question"),
     ("a.csv", TOP + "b.jpg,Why?,no,tset\n", ", row 4 has the split tset; did you mean test?"),
@@ -230,7 +300,7 @@ FILES = "a.jpg", "sub/a.jpg", "sub/deep/My Photo.JPG", normalize("NFD", "été.h
 
 
 def locate(tmp_path, *names):
-    for name in *FILES, "._a.jpg", ".DS_Store", "Thumbs.db", "a.txt", "cats/1.jpg":
+    for name in *FILES, "._a.jpg", ".DS_Store", "Thumbs.db", "a.txt", "cats/1.jpg", "backup/photos/a.jpg":
         (file := tmp_path / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
         file.touch()
     path = saved(tmp_path, delimited([("media", "caption"), *((name, "x") for name in names)]))
@@ -243,7 +313,15 @@ def locate(tmp_path, *names):
     [
         *[
             (name, "a.jpg")
-            for name in ("a.jpg", "a", "./a.jpg", "A.JPG", "photos/a.jpg", "C:\\Users\\me\\Pictures\\a.jpg")
+            for name in (
+                "a.jpg",
+                "a",
+                "./a.jpg",
+                "A.JPG",
+                "photos/a.jpg",
+                "old/A.JPG",
+                "C:\\Users\\me\\Pictures\\a.jpg",
+            )
         ],
         *[(name, "sub/a.jpg") for name in ("sub/a.jpg", "sub\\a", "/old/disk/sub/a.jpg")],
         *[(name, FILES[2]) for name in ("My Photo", "my photo.jpg", "deep\\My Photo.JPG", "sub\\\\deep\\\\My Photo")],
@@ -262,6 +340,39 @@ def test_a_name_never_takes_another_file(tmp_path):
         locate(tmp_path, "a", "b")
     with pytest.raises(UserError, match=r"row 3: y/a\.jpg and x/a\.jpg could both be"):
         locate(tmp_path, "x/a.jpg", "y/a.jpg")
+    for exact, loose in ("cats/1.jpg", "1.jpg"), ("a.jpg", "dogs/a.jpg"):
+        with pytest.raises(UserError, match=f"row 3: {loose} could be missing, or be {exact}, which another row names"):
+            locate(tmp_path, exact, loose)
+
+
+def test_a_link_to_a_folder_hides_none_of_its_files(tmp_path):
+    (tmp_path / "photos").mkdir()
+    (tmp_path / "photos" / "best").symlink_to("cats")
+    assert [locate(tmp_path, name) for name in ("cats/1.jpg", "1")] == [["cats/1.jpg"], ["best/1.jpg"]]
+
+
+def test_splits_with_their_own_folders_may_use_the_same_names(tmp_path, workspace):
+    overrides = {}
+    for split in "train", "valid":
+        (folder := tmp_path / split / "images").mkdir(parents=True)
+        (folder / "1.jpg").write_text(split)
+        table = saved(folder.parent, f"media,caption\n1.jpg,{split}\n")
+        overrides |= {f"data.media.{split}": folder, f"data.annotations.{split}": table}
+    examples = Dataset.read(load_job("caption", overrides), workspace).examples
+    assert [tuple(row.values()) for row in examples.select(["media", "path", "references"]).to_pylist()] == [
+        ("train/1.jpg", str(tmp_path / "train/images/1.jpg"), ["train"]),
+        ("val/1.jpg", str(tmp_path / "valid/images/1.jpg"), ["valid"]),
+    ]
+
+
+def test_a_copy_of_a_training_file_is_in_no_test_split(tmp_path, workspace):
+    rows = [(f"{kind}{number}", "x", split) for number in range(40) for kind, split in (("a", "train"), ("b", ""))]
+    rows += [(f"c{number}", "x", "") for number in range(100, 140)]
+    for name, *_ in rows:
+        (tmp_path / f"{name}.jpg").write_text(name[1:])
+    path = saved(tmp_path, delimited([("media", "caption", "split"), *rows]))
+    job = load_job("caption", {"data.annotations": path, "data.media": tmp_path})
+    assert {name[0] for name in Dataset.read_split(job, workspace, "test").examples["media"].to_pylist()} == {"c"}
 
 
 def test_two_names_of_one_file_are_one_example(tmp_path, workspace):

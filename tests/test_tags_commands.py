@@ -116,7 +116,7 @@ def test_clips_fit_with_fewer_items_than_dimensions_and_no_ridge(toys, workspace
     }
     assert 0 < result["metrics"]["test"]["precision_at_5"] <= 1
     assert "data:image/jpeg" in Path(result["report"]).read_text()
-    with pytest.raises(UserError, match="no instances file"):
+    with pytest.raises(UserError, match="no labels column or instances file"):
         run(toys.job("tags", *toys.data("caption"), "space.third_view=labels"), workspace)
 
 

@@ -1,4 +1,4 @@
-"""The Python API. Each function does what its command does, and raises `UserError` where that prints an error."""
+"""The Python API. Each function does what its command does, and raises the error that the command prints."""
 
 import os
 from dataclasses import dataclass

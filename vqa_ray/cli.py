@@ -213,7 +213,7 @@ def copy(
     name: Annotated[
         str, typer.Argument(metavar="NAME", help="A job's name, or a space's.", autocompletion=completion.recipes)
     ],
-    out: Annotated[str | None, typer.Argument(metavar="[FILE]", help="By default, NAME.yaml.")] = None,
+    out: Annotated[str | None, typer.Argument(metavar="[FILE]", help="Or a folder. By default, NAME.yaml.")] = None,
     space: Annotated[bool, typer.Option("--space", help="Of a job and a space with one name, the space.")] = False,
     force: Replace = False,
     workspace: Unused = "",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_a
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeInt,
@@ -35,6 +36,17 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Size = Annotated[int, Field(ge=16, le=2048)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
+SPLIT_NAMES: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validate": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+
 OPERATIONAL = "device", "media_seconds", "train.checkpoint_seconds", "train.cuda_graphs", "train.max_failures"
 """The keys that change a result no more than other hardware would."""
 
@@ -59,7 +71,16 @@ def _as_text(value: object) -> Any:
     return {key: str(path) for key, path in value.items()} if isinstance(value, dict) else value and str(value)
 
 
+def _by_split(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    if len(paths := {SPLIT_NAMES.get(name, name): path for name, path in value.items()}) < len(value):
+        raise ValueError(f"{', '.join(value)} name one split twice")
+    return paths
+
+
 Location = Annotated[Place, PlainValidator(_located), PlainSerializer(_as_text)]
+Locations = Annotated[Location | dict[Split, Location], BeforeValidator(_by_split)]
 
 
 class Section(BaseModel):
@@ -101,7 +122,7 @@ class Columns(Section):
 class Labels(Section):
     format: str = "table"
     """`table`, or a benchmark's own: `msrvtt`, `coco`, `vqa`, `gqa` or `daquar`."""
-    annotations: Location | dict[Split, Location]
+    annotations: Locations
     """A file, a zip or a folder; or one for each split, as `data.annotations.train`."""
     columns: Columns = Columns()
 
@@ -112,7 +133,7 @@ class Labels(Section):
 
 
 class Data(Labels):
-    media: Location | dict[Split, Location]
+    media: Locations
     """A folder of images or videos; or one for each split."""
     split_seed: int = 0
     """Seeds the splits that we make."""

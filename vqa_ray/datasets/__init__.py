@@ -44,14 +44,15 @@ def read_examples(data: Labels, with_labels: bool = False, asks: bool | None = N
 
     Of a table that has both, `asks` picks the questions or the captions.
     """
-    readers = READERS | {"table": lambda path: table.read(path, Wanted(data.columns, asks))}
-    if data.format not in readers:
-        raise UserError(f"data.format: unknown format {data.format}; {nearest(data.format, readers)}")
+    if data.format not in (formats := [*READERS, "table"]):
+        raise UserError(f"data.format: unknown format {data.format}; {nearest(data.format, formats)}")
+    wanted = Wanted(data.columns, asks, data.format == "table" and _has_folders_apart(data))
     rows: list[Example] = []
     for split, path in data.sources:
         if not path.exists():
             raise UserError(f"data.annotations: {path} does not exist")
-        examples = [row._replace(split=split) if split else row for row in readers[data.format](path)]
+        found = READERS[data.format](path) if data.format in READERS else table.read(path, wanted, split)
+        examples = [row._replace(split=split) if split else row for row in found]
         if not examples:
             raise UserError(f"data.annotations: {path} holds no {data.format} examples")
         if with_labels and data.format in LABELLERS and (labels := LABELLERS[data.format](path)):
@@ -60,9 +61,20 @@ def read_examples(data: Labels, with_labels: bool = False, asks: bool | None = N
 
     splits: dict[str, Split | None] = {}
     if shared := {row.media for row in rows if splits.setdefault(row.media, row.split) != row.split}:
-        raise UserError(f"data.annotations: more than one split holds {some(sorted(shared))}")
+        if not wanted.apart:
+            raise UserError(f"data.annotations: more than one split holds {some(sorted(shared))}")
+        rows = [_in_its_split(row) if row.media in shared else row for row in rows]
     _check(checked := table_of(rows))
     return checked
+
+
+def _has_folders_apart(data: Labels) -> bool:
+    folders = getattr(data, "media", None)
+    return isinstance(folders, dict) and len(set(folders.values())) > 1
+
+
+def _in_its_split(example: Example) -> Example:
+    return example._replace(media=f"{example.split}/{example.media}", alias=example.media)
 
 
 def _check(examples: pa.Table) -> None:
@@ -83,4 +95,6 @@ def _check(examples: pa.Table) -> None:
         refuse(pc.greater(lengths, MAX_TEXT_CHARACTERS), long, pc.list_parent_indices(texts))
     uses = examples.select(["split", "id"]).group_by(["split", "id"]).aggregate([("id", "count")])
     if repeated := uses.filter(pc.field("id_count") > 1)["id"].to_pylist():
-        raise UserError(f"data.annotations: two questions have the id {some(repeated)}")
+        origins = examples.filter(pc.field("id") == repeated[0])["origin"].drop_null().to_pylist()
+        where = " and ".join(origins[:2]) or "data.annotations"
+        raise UserError(f"{where}: two questions have the id {some(repeated)}")

@@ -15,7 +15,7 @@ MEDIA = "((image|img|photo|picture|video|clip|media)(file)?|file)(name|path|id)?
 NAMES = {
     "media": "media",
     "caption": r"(captions?)\d*",
-    "question": "questions?",
+    "question": r"questions?\d*",
     "answer": r"(answers?)\d*",
     "split": "split",
     "group": "group",
@@ -39,6 +39,8 @@ class Wanted(NamedTuple):
     columns: Columns
     asks: bool | None
     """Whether questions are read, or captions. None takes questions if there are any."""
+    apart: bool = False
+    """Whether each split has its own folder, so that two may use one name."""
 
     def likeness(self, cells: Sequence[str]) -> int:
         """How many roles `cells` name."""
@@ -49,6 +51,9 @@ class Wanted(NamedTuple):
         asks = bool(self._candidates("question", header)) if self.asks is None else self.asks
         needed = ["media", "question" if asks else "caption"]
         optional = ["split", "group", *(["answer", "question_id", "choices", "caption"] if asks else ["labels"])]
+        questions = [name for name in header if re.fullmatch(NAMES["question"], plain(name))]
+        if asks and len(questions) > 1 and not (self.columns.question and self.columns.answer):
+            raise UserError(f"a row has several questions ({some(questions)}); give each question a row of its own")
         places = {}
         for role in needed + optional:
             found, given = self._candidates(role, header), self._given(role)

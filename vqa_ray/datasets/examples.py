@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from vqa_ray.config import Split
+from vqa_ray.config import SPLIT_NAMES, Split
 from vqa_ray.storage import Place
 
 MAX_TEXT_CHARACTERS = 2000
@@ -15,17 +15,6 @@ MAX_TEXTS = 5000
 
 UNBALANCED = "unbalanced"
 """The kind of GQA's questions that its scores count only as the consequences of others."""
-
-SPLIT_NAMES: dict[str, Split] = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validate": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
 
 
 class Example(NamedTuple):

@@ -58,7 +58,7 @@ class File(NamedTuple):
                 yield file
         else:
             with _unpacking(self.path), self.path.open("rb") as file:
-                yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if self.path.suffix == ".gz" else file
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if self.path.suffix.lower() == ".gz" else file
 
     def text(self) -> str:
         with self.open() as file:

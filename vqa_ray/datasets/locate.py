@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
@@ -38,7 +39,10 @@ class Listing:
 
     def find(self, name: str) -> list[Place]:
         """Those with that path, or else with a path that ends so, or else either in another case."""
-        return self.paths.get(name) or self._endings.get(name) or self._caseless.get(name.casefold(), [])
+        exact = self.paths.get(name) or self.paths.get(name.removeprefix(f"{self.folder.name}/"))
+        found = exact or self._endings.get(name) or self._caseless.get(name.casefold(), [])
+        # A link to a folder gives its files a second path.
+        return list({_real(path): path for path in reversed(found)}.values())[::-1] if len(found) > 1 else found
 
     def find_within(self, name: str) -> list[Place]:
         """For a path that begins outside the folder, as on the machine where the table was made."""
@@ -46,9 +50,16 @@ class Listing:
         for start in range(1, len(parts)):
             if parts[start - 1] in self._subfolders and parts[start - 1] != self.folder.name:
                 break  # It names a file that is missing there.
-            if found := self.paths.get("/".join(parts[start:])):
+            if found := self.paths.get(rest := "/".join(parts[start:])) or self._caseless_paths.get(rest.casefold()):
                 return found
         return []
+
+    def could_be_missing(self, name: str, path: Place) -> bool:
+        """Whether `name`, which matches `path` from another folder, would itself be a likely path here."""
+        parts, depth = name.split("/"), self.files[path].count("/") + 1
+        if len(parts) > depth:
+            return not (re.match("/|.:", name) or self.folder.name in parts)
+        return len(parts) < depth and name.rpartition("/")[0] in self._parents
 
     @cached_property
     def _endings(self) -> Index:
@@ -56,7 +67,15 @@ class Listing:
 
     @cached_property
     def _caseless(self) -> Index:
-        return self._index(lambda inner: _endings(inner.casefold())) | self._index(lambda own: _whole(own.casefold()))
+        return self._index(lambda inner: _endings(inner.casefold())) | self._caseless_paths
+
+    @cached_property
+    def _caseless_paths(self) -> Index:
+        return self._index(lambda inner: _whole(inner.casefold()))
+
+    @cached_property
+    def _parents(self) -> set[str]:
+        return {inner.rpartition("/")[0] for inner in self.files.values() if is_media(inner)}
 
     @cached_property
     def _subfolders(self) -> set[str]:
@@ -68,6 +87,10 @@ class Listing:
             for name in set(names(inner)):
                 index[name].append(path)
         return index
+
+
+def _real(path: Place) -> Place:
+    return path.parent.resolve() / path.name if isinstance(path, Path) else path
 
 
 def _whole(inner: str) -> Iterator[str]:
@@ -99,6 +122,7 @@ def locate_media(examples: pa.Table, data: Data) -> dict[str, Place]:
 
     direct = {media: listings[folders[split]].find(spelt(media)) for media, (split, _, _) in named.items()}
     taken, claims, paths = {path for found in direct.values() for path in found}, dict[Place, str](), {}
+    exact = {path: media for media, own in named.items() for path in listings[folders[own[0]]].paths.get(media, ())}
     for media, matches in direct.items():
         split, alias, origin = named[media]
         listing, origin = listings[folders[split]], origin or "data.media"
@@ -111,7 +135,11 @@ def locate_media(examples: pa.Table, data: Data) -> dict[str, Place]:
         if len(matches) > 1:
             raise UserError(f"{origin}: {media} could be {some(map(str, matches))}; name it in full, or keep one")
         if matches:
-            paths[media] = matches[0]
+            paths[media] = path = matches[0]
+            if exact.get(path, media) != media and not alias and listing.could_be_missing(spelt(media), path):
+                raise UserError(f"{origin}: {media} could be missing, or be {exact[path]}, which another row names")
+            if re.search("[\udc80-\udcff]", str(path)):
+                raise UserError(f"{origin}: the path {str(path)!a} is not UTF-8; rename it")
     if not paths:
         raise UserError(f"data.media: none of {some(direct, 3)} is in {some(map(str, listings))}")
     return paths

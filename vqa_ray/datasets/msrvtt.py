@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from msgspec import field
 
-from vqa_ray.config import Split
-from vqa_ray.datasets.examples import SPLIT_NAMES, Example
+from vqa_ray.config import SPLIT_NAMES, Split
+from vqa_ray.datasets.examples import Example
 from vqa_ray.datasets.files import File, Id, Layout, Text, annotation_files, each_once, gather_captions
 from vqa_ray.errors import UserError, nearest
 from vqa_ray.storage import Place

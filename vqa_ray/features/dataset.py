@@ -60,6 +60,8 @@ class Dataset:
         dataset = cls(annotations).without(~labelled, "without_references")
         if not len(dataset.examples):
             lack = "questions without answers; predict --split answers those" if job.asks else "no captions"
+            if job.asks and job.data.format == "table":
+                lack += ". If a column holds the answers, give data.columns.answer=NAME"
             raise UserError(f"data.annotations holds {lack}")
         for cause, unusable in job.unusable(dataset.examples).items():
             dataset = dataset.without(pa.array(unusable), cause)
@@ -79,8 +81,9 @@ class Dataset:
         """Every example of one split, even those with no references or no file. No other split's media are needed."""
         dataset = cls(annotations := _annotations(job, unsplit))
         carve = not len(dataset.split("val"))
-        sources = [name, None, *["train"] * (carve and name == "val")]
-        dataset = cls(dataset.examples.filter(among("split", sources)))
+        sources = [name, *["train"] * (carve and name == "val")]
+        if not annotations["split"].null_count:  # Otherwise a copy or a group in any split decides an open file's side.
+            dataset = cls(annotations.filter(among("split", sources)))
         if len(dataset.examples):
             dataset = dataset._located(job, workspace, carve, spread)
         if not len(examples := dataset.split(name)):

@@ -36,14 +36,15 @@ def visible_files(folder: Place) -> list[Place]:
     """All in `folder` and below that are not hidden, in order of name."""
     if isinstance(folder, S3Path):
         return [path for path in folder.objects() if "/." not in f"/{relative(path, folder)}"]
-    found, seen = list[Path](), set()
+    found, above = list[Path](), dict[Path, set[Path]]()
     for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:  # A link can lead back up the tree.
+        here = Path(parent)
+        if (real := here.resolve()) in (ancestors := above.get(here.parent, set())):  # A link leads back up the tree.
             folders.clear()
             continue
-        seen.add(real)
+        above[here] = ancestors | {real}
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        found += map(Path(parent).joinpath, (name for name in names if not name.startswith(".")))
+        found += map(here.joinpath, (name for name in names if not name.startswith(".")))
     return [*sorted(found, key=attrgetter("parts"))]
 
 

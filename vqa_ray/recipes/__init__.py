@@ -1,7 +1,7 @@
 """A job, from its file and `KEY=VALUE` overrides."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from vqa_ray.config import Job, Labels, Scoring, dotted
@@ -26,13 +26,26 @@ def load_job(name: str, overrides: Overrides = ()) -> Job:
 
 
 def job_tree(name: str) -> Tree:
+    """A file may nest a key, write it as an override does, or mix the two."""
     path, tree = JOBS.read(name)
-    tree = {"name": re.sub(r"[^\w.-]+", "-", path.stem, flags=re.ASCII).strip("_.-")} | tree
-    # A file may write a key as an override does.
-    nested, flat = ({key: value for key, value in tree.items() if ("." in key) == dots} for dots in (False, True))
-    if twice := dotted(nested).keys() & dotted(flat).keys():
-        raise UserError(f"{path}, line {line_of(min(twice), path)}: {min(twice)} is given twice")
-    return with_values(nested, dotted(flat))
+    values: dict[str, Any] = {}
+    for key, value in _leaves(tree):
+        if rival := next((own for own in values if f"{own}.".startswith(f"{key}.") or key.startswith(f"{own}.")), None):
+            raise UserError(f"{path}, line {line_of(key, path)}: {min(key, rival)} is given twice")
+        if value == "" and not key.startswith("data.columns."):
+            value = None
+        if value is not None or "." in key:  # A section's keys may all be commented out.
+            values[key] = value
+    own_name = re.sub(r"[^\w.-]+", "-", path.stem, flags=re.ASCII).strip("_.-")
+    return with_values({"name": own_name or tree.get("task")}, values)
+
+
+def _leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if value and isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def parse_job(tree: Tree, overrides: Overrides = ()) -> Job:

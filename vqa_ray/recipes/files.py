@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
+from yaml.reader import ReaderError
 
 from vqa_ray.errors import UserError, nearest
 from vqa_ray.storage import Place, place
@@ -22,7 +23,12 @@ class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+        if first
     }
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Built depth first, an anchor that holds itself is an error."""
+        return self.construct_object(node, deep=True)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """PyYAML would keep the last of two equal keys in silence."""
@@ -61,7 +67,9 @@ class Kind(NamedTuple):
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
             cause = " ".join(filter(None, [error.context, error.problem]))
             raise UserError(f"{path}{line} is not valid YAML: {cause}") from error
-        except yaml.YAMLError as error:
+        except ReaderError as error:
+            if error.encoding == "unicode":
+                raise UserError(f"{path} holds the control character {error.character:#04x}; delete it") from error
             raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from error
         if not isinstance(tree, dict):
             raise UserError(f"{path} is not a {self.called}: it should hold keys and values, such as `{self.example}`")
@@ -70,7 +78,7 @@ class Kind(NamedTuple):
     def copy(self, name: str, out: Place | None, force: bool = False) -> dict[str, str]:
         """With its comments, to `out` or else into the current folder."""
         source, out = self.find(name), out or Path()
-        out = out / source.name if out.is_dir() else out
+        out = out / source.name if out.is_dir() or not out.suffix else out
         if out.exists() and not force:
             raise UserError(f"{out} exists; name another file, or replace it with --force")
         write_bytes(out, source.read_bytes())

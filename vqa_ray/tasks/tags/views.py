@@ -33,7 +33,7 @@ class Views:
         wanted, words = set(job.space.third_view), vocabulary.words.astype(np.float64)
         labels = _label_shares(examples["labels"]) if "labels" in wanted else {}
         if wanted == {"labels"} and not labels:
-            raise UserError("space.third_view=labels, but no instances file beside the captions has a training image")
+            raise UserError("space.third_view=labels, but no labels column or instances file has a training file")
         if "clusters" not in wanted:
             return cls(words[:0], labels)
         from sklearn.cluster import KMeans
