@@ -86,7 +86,7 @@ def test_a_download_is_announced_once_and_asks_for_files_alone(hub, folder, caps
     load("owner/model")
     load("owner/model")
     assert all("/resolve/" in path for path in hub.requests)
-    assert capsys.readouterr().err.count("owner/model is downloaded once") == 1
+    assert capsys.readouterr().err.count("its first use downloads it") == 1
 
 
 @pytest.mark.parametrize(

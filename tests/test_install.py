@@ -108,7 +108,7 @@ def test_every_dependency_has_a_wheel_for_arm(platform, python):
 @pytest.mark.slow
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_each_way_to_install_runs_the_demo_once_the_clone_is_gone(installer, tmp_path):
-    """Only the first way downloads the dependencies, which is 6 GB."""
+    """Only the first way downloads the dependencies, which is 7 GB."""
     env = activated(tmp_path / "venv")
     subprocess.run(["python", "-m", "ensurepip", "--default-pip"], env=env, check=True)
     ways = [" ".join(words) for words in commands("docs/install.md") if words[0] == "pip"]

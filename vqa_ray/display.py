@@ -70,7 +70,7 @@ def scores(result: Result) -> None:
         found = {name: value for name, value in result["training"].items() if not isinstance(value, list)}
         _line(f"training: {', '.join(f'{name}={_short(value)}' for name, value in found.items())}")
         _line(f"report: {result['report']}")
-    if result.get("masks"):
+    if any(found["changed"] for found in (result.get("masks") or {}).values()):
         _drops(result["masks"])
     _promotion(result)
 

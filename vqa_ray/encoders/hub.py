@@ -42,7 +42,7 @@ def download_weights(repository: str, commit: str) -> None:
 @cache
 def announce(repository: str, commit: str) -> None:
     if not _has_weights(repository, commit):
-        say(f"{repository} is downloaded once, into {constants.HF_HUB_CACHE}; that can take minutes")
+        say(f"{repository} is not in {constants.HF_HUB_CACHE} yet; its first use downloads it, which can take minutes")
 
 
 def _has_weights(repository: str, commit: str) -> bool:
