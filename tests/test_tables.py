@@ -63,6 +63,8 @@ FORMS = {
     "quoted title.csv": '"Best" photos\n' + delimited(),
     "notes.csv": delimited([[*HEADER, ""], *([*row, "see also\nb.jpg, c.jpg"] for row in ROWS)]),
     "packed.CSV.GZ": gzip.compress(delimited().encode()),
+    "typed.csv": "".join(" , ".join(f'"{cell}" ' for cell in row) + "\n" for row in [HEADER, ROWS[0]])
+    + delimited(ROWS[1:]),
     "sep line.csv": "sep=;\r\n" + delimited(delimiter=";"),
     "upper case.csv": delimited([[" Media", "QUESTION ", "Answer", "Split"], *ROWS]),
     "file name.csv": delimited([["File Name", *HEADER[1:], "image_id"], *([*row, "1"] for row in ROWS)]),
@@ -91,6 +93,12 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_a_table_gives_the_same_examples_however_it_is_saved(tmp_path, name):
     assert read(saved(tmp_path, FORMS[name], name)) == EXPECTED
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "img1"])
+def test_a_cell_of_several_lines_may_come_before_the_files_name(tmp_path, name):
+    path = saved(tmp_path, delimited([("caption", "image"), ("A dog.\nIt runs.", name)]))
+    assert read(path, False, ["media", "references"]) == [(name, ["A dog. It runs."])]
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -245,6 +253,8 @@ def test_a_table_that_is_given_for_one_split_holds_no_other(tmp_path):
     with pytest.raises(UserError, match=r"row 3 is in test, but was given as data\.annotations\.val;"):
         read(given, False)
     assert read(given, False, ["split"], split="") == [("val",), ("val",)]
+    with pytest.raises(UserError, match=r"labels\.csv, row 3 and .*more\.csv, row 2: more than one split holds b"):
+        read(given | {"train": saved(tmp_path, "media,caption\nb,z\n", "more.csv")}, False, split="")
 
 
 TOP = "Title\nmedia,question,answer,split\na.jpg,Why?,no,train\n"
@@ -259,8 +269,12 @@ AMBIGUOUS = [
     ("a.csv", 'question,media\n"A nail,img1\nOf 5",img2\n', ", row 2: a quote is left open"),
     ("a.csv", "media,question,answer,\na,Why?,no\nb,Red, or blue?,red\n", ", row 3 has 4 cells and the header 3"),
     ("a.csv", TOP + "question,media,answer,split\n", ", row 4 is another header"),
-    ("a.csv", TOP + "b.jpg,Why?,no,\nc.jpg,Why?,no,test\nd.jpg,Why?,no,\n", ", row 4 has no split, and no two files"),
-    ("a.csv", "media,question,group\na,?,Ann\nb,?,\nc,?,Bob\nd,?,\n", ", row 3 has no group, and no two files"),
+    (
+        "a.csv",
+        TOP + "b.jpg,Why?,no,\nc.jpg,Why?,no,test\nd.jpg,Why?\ne.jpg,Why?\n",
+        ", row 4 has no split, as merged cells",
+    ),
+    ("a.csv", "media,question,group\na,?,Ann\nb,?,\nc,?,Bob\n", ", row 3 has no group, as merged cells"),
     ("a.csv", TOP + "b.jpg,Why?,['a' ... 'z'],\n", ", row 4: its answer starts as a list"),
     ("a.csv", "media,question,answer,question2,answer2\n", ": a row has several questions (question, question2)"),
     ("a.csv", "media,question,question_id\na,Why?,1\nb,Why?,1\n", ", row 2 and "),
@@ -300,7 +314,16 @@ FILES = "a.jpg", "sub/a.jpg", "sub/deep/My Photo.JPG", normalize("NFD", "été.h
 
 
 def locate(tmp_path, *names):
-    for name in *FILES, "._a.jpg", ".DS_Store", "Thumbs.db", "a.txt", "cats/1.jpg", "backup/photos/a.jpg":
+    for name in (
+        *FILES,
+        "._a.jpg",
+        ".DS_Store",
+        "Thumbs.db",
+        "a.txt",
+        "v1.2.mp4.jpg",
+        "cats/1.jpg",
+        "backup/photos/a.jpg",
+    ):
         (file := tmp_path / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
         file.touch()
     path = saved(tmp_path, delimited([("media", "caption"), *((name, "x") for name in names)]))
@@ -323,10 +346,11 @@ def locate(tmp_path, *names):
                 "C:\\Users\\me\\Pictures\\a.jpg",
             )
         ],
-        *[(name, "sub/a.jpg") for name in ("sub/a.jpg", "sub\\a", "/old/disk/sub/a.jpg")],
+        *[(name, "sub/a.jpg") for name in ("sub/a.jpg", "sub\\a", "/old/disk/sub/a.jpg", "/sub/old/sub/a.jpg")],
         *[(name, FILES[2]) for name in ("My Photo", "my photo.jpg", "deep\\My Photo.JPG", "sub\\\\deep\\\\My Photo")],
         ("été", FILES[3]),
         ("v1.2", "v1.2.mp4"),
+        ("v1.2.mp4", "v1.2.mp4"),
         ("raw", "raw"),
     ],
 )
@@ -336,6 +360,7 @@ def test_a_file_is_found_by_any_of_its_names(tmp_path, name, file):
 
 def test_a_name_never_takes_another_file(tmp_path):
     assert locate(tmp_path, "cats/a.jpg", "dogs/1.jpg", "a.png", "Thumbs", "._a.jpg", "raw") == ["raw"]
+    assert locate(tmp_path, "photos/a.jpg", "other/a.jpg", "other/b.jpg", "cats/new/b.jpg") == ["a.jpg"]
     with pytest.raises(UserError, match=r"labels\.csv, row 3: b could be .*b\.jpg, .*b\.mov; name it in full"):
         locate(tmp_path, "a", "b")
     with pytest.raises(UserError, match=r"row 3: y/a\.jpg and x/a\.jpg could both be"):

@@ -62,7 +62,9 @@ def read_examples(data: Labels, with_labels: bool = False, asks: bool | None = N
     splits: dict[str, Split | None] = {}
     if shared := {row.media for row in rows if splits.setdefault(row.media, row.split) != row.split}:
         if not wanted.apart:
-            raise UserError(f"data.annotations: more than one split holds {some(sorted(shared))}")
+            first = min(shared)
+            where = " and ".join({row.split: row.origin for row in rows if row.origin and row.media == first}.values())
+            raise UserError(f"{where or 'data.annotations'}: more than one split holds {some(sorted(shared))}")
         rows = [_in_its_split(row) if row.media in shared else row for row in rows]
     _check(checked := table_of(rows))
     return checked

@@ -40,25 +40,29 @@ class Listing:
     def find(self, name: str) -> list[Place]:
         """Those with that path, or else with a path that ends so, or else either in another case."""
         exact = self.paths.get(name) or self.paths.get(name.removeprefix(f"{self.folder.name}/"))
-        found = exact or self._endings.get(name) or self._caseless.get(name.casefold(), [])
-        # A link to a folder gives its files a second path.
-        return list({_real(path): path for path in reversed(found)}.values())[::-1] if len(found) > 1 else found
+        return _likeliest(exact or self._endings.get(name) or self._caseless.get(name.casefold(), []), name)
 
     def find_within(self, name: str) -> list[Place]:
         """For a path that begins outside the folder, as on the machine where the table was made."""
-        parts = name.split("/")
+        parts, may_be_inside = name.split("/"), False
         for start in range(1, len(parts)):
-            if parts[start - 1] in self._subfolders and parts[start - 1] != self.folder.name:
-                break  # It names a file that is missing there.
+            # Below one of our subfolders, it could name a file that is missing there.
+            follows_ours = parts[start - 1] in self._subfolders and parts[start - 1] != self.folder.name
+            may_be_inside |= follows_ours
+            if follows_ours or (may_be_inside and start == len(parts) - 1):
+                continue
             if found := self.paths.get(rest := "/".join(parts[start:])) or self._caseless_paths.get(rest.casefold()):
-                return found
+                return _likeliest(found, name)
         return []
+
+    def is_named_in(self, name: str) -> bool:
+        return self.folder.name in name.split("/")[:-1]
 
     def could_be_missing(self, name: str, path: Place) -> bool:
         """Whether `name`, which matches `path` from another folder, would itself be a likely path here."""
         parts, depth = name.split("/"), self.files[path].count("/") + 1
         if len(parts) > depth:
-            return not (re.match("/|.:", name) or self.folder.name in parts)
+            return not (re.match("/|.:", name) or self.is_named_in(name))
         return len(parts) < depth and name.rpartition("/")[0] in self._parents
 
     @cached_property
@@ -89,8 +93,14 @@ class Listing:
         return index
 
 
-def _real(path: Place) -> Place:
-    return path.parent.resolve() / path.name if isinstance(path, Path) else path
+def _likeliest(found: list[Place], name: str) -> list[Place]:
+    """`clip.mp4` is not `clip.mp4.jpg`, and a link to a folder gives a file a second path."""
+    if len(found) < 2:
+        return found
+    real: dict[Place, Place] = {}
+    for path in [path for path in found if spelt(path.name) == name.rpartition("/")[2]] or found:
+        real.setdefault(path.parent.resolve() / path.name if isinstance(path, Path) else path, path)
+    return list(real.values())
 
 
 def _whole(inner: str) -> Iterator[str]:
@@ -123,10 +133,13 @@ def locate_media(examples: pa.Table, data: Data) -> dict[str, Place]:
     direct = {media: listings[folders[split]].find(spelt(media)) for media, (split, _, _) in named.items()}
     taken, claims, paths = {path for found in direct.values() for path in found}, dict[Place, str](), {}
     exact = {path: media for media, own in named.items() for path in listings[folders[own[0]]].paths.get(media, ())}
+    # Where names hold the folder's own, as cats/1.jpg does, dogs/1.jpg is in another folder.
+    anchored = {own for own in listings.values() if any(own.is_named_in(spelt(media)) for media in named)}
     for media, matches in direct.items():
         split, alias, origin = named[media]
         listing, origin = listings[folders[split]], origin or "data.media"
-        if not matches and (matches := listing.find_within(name := spelt(media))):
+        elsewhere = listing in anchored and not listing.is_named_in(spelt(media))
+        if not (matches or elsewhere) and (matches := listing.find_within(name := spelt(media))):
             other = claims.setdefault(matches[0], name)
             if not (other.endswith(f"/{name}") or f"/{name}".endswith(f"/{other}")):
                 raise UserError(f"{origin}: {media} and {other} could both be {matches[0]}")

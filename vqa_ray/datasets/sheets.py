@@ -5,6 +5,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from io import StringIO
 from itertools import chain, count, islice
@@ -15,7 +16,7 @@ import pyarrow.parquet as pq
 
 from vqa_ray.config import SPLIT_NAMES
 from vqa_ray.datasets.files import File
-from vqa_ray.errors import UserError, some
+from vqa_ray.errors import UserError, about, some
 from vqa_ray.media.files import is_media
 
 DELIMITED, JSON, PARQUET = (".csv", ".tsv"), (".json", ".jsonl", ".ndjson"), (".parquet",)
@@ -74,12 +75,10 @@ def _delimited(file: File, likeness: Likeness) -> Sheet:
                     found.append(cells)
                     offset = end
             except csv.Error:
-                if delimiter != "\t":
-                    cause = "a quote does not close its cell; put the cell in quotes, and double those within"
-                    raise UserError(f"{file.name}, row {start + len(found) + 1}: {cause}") from None
-                # Only spreadsheets quote a TSV's cells. In any other, a quote is text.
-                cells, offset = next(records(delimiter, offset, quoting=csv.QUOTE_NONE))
-                found.append(cells)
+                text.seek(offset)
+                with about(f"{file.name}, row {start + len(found) + 1}"):
+                    found.append(_typed(text.readline(), delimiter))
+                offset = text.tell()
             else:
                 return found
 
@@ -93,21 +92,32 @@ def _delimited(file: File, likeness: Likeness) -> Sheet:
                     f"{file.name}, row {number} has {len(cells)} cells and the header {named}; "
                     f"put a text that holds {delimiter!r} in quotes"
                 )
-            whole = delimiter.join(cells)
-            if ("\n" in whole or "\r" in whole) and _is_rows(whole, delimiter, named, places[0]):
-                raise UserError(f"{file.name}, row {number}: a quote is left open, and takes in the rows below it")
             cells += [""] * (len(header) - len(cells))
+            if _are_rows(cells, delimiter, named, places[0]):
+                raise UserError(f"{file.name}, row {number}: a quote is left open, and takes in the rows below it")
             yield number, [cells[place] for place in places]
 
     return Sheet(header, rows)
 
 
-def _is_rows(record: str, delimiter: str, width: int, media: int) -> bool:
-    """Whether a later line of a `record` has a row's `width`, and what looks like a file's name in column `media`."""
-    first, *lines = (line.split(delimiter) for line in record.splitlines())
-    numbered = re.sub(r"\d+", "0", first[media].strip()) if len(first) >= width else ""
-    names = (cells[media].strip() for cells in lines if len(cells) >= width)
-    return any(is_media(name) or ("0" in numbered and re.sub(r"\d+", "0", name) == numbered) for name in names)
+def _typed(line: str, delimiter: str) -> list[str]:
+    """The cells of a line with spaces after its quotes, or of a TSV that quotes nothing."""
+    closed = re.sub(rf'" +(?={re.escape(delimiter)}|\s*$)', '"', line)
+    with suppress(csv.Error):
+        return next(csv.reader([closed], delimiter=delimiter, skipinitialspace=True, strict=True))
+    if delimiter != "\t":
+        raise UserError("a quote does not close its cell; put the cell in quotes, and double those within")
+    return line.split(delimiter)
+
+
+def _are_rows(cells: Sequence[str], delimiter: str, width: int, media: int) -> bool:
+    """Whether two lines of one record have a row's `width`, and what looks like a file's name in column `media`."""
+    if "\n" not in (record := delimiter.join(cells)) and "\r" not in record:
+        return False
+    own = re.sub(r"\d+", "0", cells[media].strip())
+    lines = (line.split(delimiter) for line in record.splitlines())
+    names = [line[media].strip() for line in lines if len(line) >= width]
+    return sum(is_media(name) or ("0" in own and re.sub(r"\d+", "0", name) == own) for name in names) > 1
 
 
 def _json(file: File, likeness: Likeness) -> Sheet:
@@ -124,7 +134,8 @@ def _json(file: File, likeness: Likeness) -> Sheet:
         keys = [header[place] for place in places]
         usual = set(chain(keys, *(record for _, record in records if keys[1] in record)))
         for number, record in records:
-            if keys[1] not in record and (others := [key for key in record if not (key in usual or likeness([key]))]):
+            texts = [] if keys[1] in record else [key for key, own in record.items() if isinstance(own, str | list)]
+            if others := [key for key in texts if not (key in usual or likeness([key]))]:
                 raise UserError(f"{file.name}, row {number} has no {keys[1]}, but {some(others)}; use the same keys")
             yield number, list(map(record.get, keys))
 
@@ -189,7 +200,7 @@ def _cells(column: pa.ChunkedArray) -> list[Any]:
     kind = column.type
     if pa.types.is_floating(kind):
         return list(map(_number, column.cast(pa.string()).to_pylist()))
-    if pa.types.is_list(kind) and pa.types.is_floating(kind.value_type):
+    if (pa.types.is_list(kind) or pa.types.is_large_list(kind)) and pa.types.is_floating(kind.value_type):
         return [list(map(_number, own or ())) for own in column.cast(pa.list_(pa.string())).to_pylist()]
     return column.to_pylist()
 

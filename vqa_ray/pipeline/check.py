@@ -6,8 +6,8 @@ from typing import Any, get_args
 import pyarrow.compute as pc
 
 from vqa_ray.config import Job, Split
-from vqa_ray.datasets import table
 from vqa_ray.datasets.columns import Wanted
+from vqa_ray.datasets.rows import describe
 from vqa_ray.errors import UserError, one_line
 from vqa_ray.features.dataset import MISSING, Dataset
 from vqa_ray.features.inputs import Inputs
@@ -55,9 +55,7 @@ def check_job(job: Job, workspace: Workspace) -> dict[str, Any]:
 
 def _columns(job: Job) -> dict[str, dict[str, list[str]]]:
     paths = [path for _, path in job.data.sources if job.data.format == "table"]
-    return {
-        file: own for path in paths for file, own in table.describe(path, Wanted(job.data.columns, job.asks)).items()
-    }
+    return {file: own for path in paths for file, own in describe(path, Wanted(job.data.columns, job.asks)).items()}
 
 
 def _unused(job: Job, dataset: Dataset) -> list[str]:

@@ -71,6 +71,8 @@ class Kind(NamedTuple):
             if error.encoding == "unicode":
                 raise UserError(f"{path} holds the control character {error.character:#04x}; delete it") from error
             raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+        except ValueError as error:
+            raise UserError(f"{path} has a value that does not fit its tag: {error}") from error
         if not isinstance(tree, dict):
             raise UserError(f"{path} is not a {self.called}: it should hold keys and values, such as `{self.example}`")
         return path, tree

@@ -62,7 +62,10 @@ def connect(workspace: Workspace) -> "MlflowClient":
     uri = tracking_uri(workspace)
     if not (database := local_database(workspace)):
         logging.getLogger("urllib3.connectionpool").addFilter(_tell_retry)
-        return MlflowClient(uri)
+        try:
+            return MlflowClient(uri)
+        except ModuleNotFoundError as error:
+            raise UserError(f"MLFLOW_TRACKING_URI needs the database driver {error.name}; install it") from error
     # Processes that create the database together break its migration.
     with FileLock(database.with_suffix(".lock")):
         try:
