@@ -108,6 +108,8 @@ ELSEWHERE = "README.md", "cluster/README.md", "docs/clusters.md", "docs/install.
     "page", [page for page in PAGES if page not in ELSEWHERE and (runnable(page) or blocks(page, "python"))]
 )
 def test_a_pages_commands_run(trained, page, tmp_path, bucket):
+    if any("relations" in words for words in runnable(page)):
+        pytest.importorskip("en_core_web_sm", reason="needs spaCy's model; run make spacy-model")
     folder, env = (
         shutil.copytree(trained[0], tmp_path / "reader"),
         trained[1] | {"AWS_ENDPOINT_URL": os.environ["AWS_ENDPOINT_URL"]},
