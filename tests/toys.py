@@ -22,7 +22,6 @@ from vqa_ray.features.table import map_features
 from vqa_ray.pipeline.extract import extract
 from vqa_ray.pipeline.fit import fit_task
 from vqa_ray.recipes import load_job
-from vqa_ray.tracking.runs import open_run
 from vqa_ray.training.bundle import Bundle
 from vqa_ray.training.loop import Split, fit
 
@@ -126,6 +125,8 @@ def prepare(job, workspace):
 
 def register(job, workspace):
     """Trains a version in this process, and gives its name."""
+    from vqa_ray.tracking.runs import open_run  # The GPU's tests need no MLflow.
+
     dataset, task, train, val = prepare(job, workspace)
     state = fit(job, task, train, val, torch.device("cpu"), lambda state: None)
     with open_run(workspace, job, uuid4().hex, {}) as run, TemporaryDirectory() as folder:
