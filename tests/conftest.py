@@ -33,7 +33,7 @@ os.environ.update(
 # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 if "PYTEST_XDIST_WORKER" in os.environ:  # A team of threads crawls when the other worker holds one of its cores.
-    os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
 UNSET = "RAY_ADDRESS MLFLOW_TRACKING_URI VQA_RAY_WORKSPACE VQA_RAY_TOKEN XDG_CACHE_HOME AWS_PROFILE AWS_ENDPOINT_URL_S3"
 for name in UNSET.split():
     os.environ.pop(name, None)

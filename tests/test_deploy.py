@@ -71,9 +71,9 @@ def test_serve_deploy_takes_the_gpu_file_and_replicas_follow_the_load(champions,
 
 def test_in_a_soak_memory_is_flat_and_nothing_answers_500(champions, toys):
     images, clips = (media_files(toys.root / folder) for folder in ("vqa", "caption"))
-    statuses, memory = soak(champions, images, clips, 300, "cache_mib=1")
+    statuses, memory = soak(champions, images, clips, 600, "cache_mib=1")
     assert statuses.keys() == {200, 422, "left early"}
-    minutes = fifths(memory)
-    print(statuses, minutes)
-    # For two minutes, large uploads still raise the buffers of the proxy, the object store and the decoders.
-    assert max(minutes[3:]) < 1.05 * minutes[2]
+    medians = fifths(memory)
+    print(statuses, medians)
+    # For some minutes, large uploads still raise the buffers of the proxy, the object store and the decoders.
+    assert max(medians[3:]) < 1.05 * medians[2]
