@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from unittest.mock import patch
 
 import pytest
@@ -39,6 +40,13 @@ def test_a_damaged_database_is_named(workspace):
     workspace.root.mkdir()
     (workspace.root / "mlflow.db").write_bytes(b"?" * 4096)
     with pytest.raises(UserError, match=r"mlflow\.db cannot be opened: file is not a database"):
+        list_versions(workspace)
+
+
+def test_a_missing_database_driver_is_named(workspace, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pymysql", None)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"mysql+pymysql://me@127.0.0.1:{free_port()}/mlflow")
+    with pytest.raises(UserError, match="needs the database driver pymysql"):
         list_versions(workspace)
 
 
