@@ -57,7 +57,7 @@ def latency(server: Server, model: vqa_ray.Model, uploads: list[Upload]) -> None
             start = time.perf_counter()
             session.post(f"{server.url}/{task}", {"question": question}, files={"file": content}).raise_for_status()
             there.append(1000 * (time.perf_counter() - start))
-    gap = median(map(sub, there, here))
+    gap = median(map(sub, there, here, strict=True))
     print(f"a lone client, {task}: {median(there):.1f} ms, in process {median(here):.1f}; file by file {gap:+.1f}")
 
 

@@ -67,8 +67,8 @@ setup_commands:
       sleep 5
     done
     exit 1
-  - python3 -m venv ~/vqa-ray/uv && ~/vqa-ray/uv/bin/pip install --quiet uv==0.14.0
-  - test -d ~/vqa-ray/venv || ~/vqa-ray/uv/bin/uv venv --python 3.11.14 ~/vqa-ray/venv
+  - python3 -m venv ~/vqa-ray/uv && ~/vqa-ray/uv/bin/pip install --quiet uv==0.14.1
+  - test -d ~/vqa-ray/venv || ~/vqa-ray/uv/bin/uv venv --python 3.14.8 ~/vqa-ray/venv
   - >-
     ~/vqa-ray/uv/bin/uv pip install --python ~/vqa-ray/venv --compile-bytecode --reinstall-package vqa-ray
     --constraints ~/vqa-ray/constraints.txt ~/vqa-ray/vqa_ray-0.1.0-py3-none-any.whl

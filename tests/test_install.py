@@ -95,8 +95,8 @@ def test_the_readme_takes_photos_and_a_spreadsheet_to_a_served_model(installed, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("platform", ["aarch64-apple-darwin", "aarch64-manylinux_2_28"])
-@pytest.mark.parametrize("python", ["3.11", "3.13"])
-def test_every_dependency_has_a_wheel_for_arm(platform, python):
+def test_every_dependency_has_a_wheel_for_arm(platform):
+    python = (ROOT / ".python-version").read_text().strip()
     options = "--python-version", python, "--python-platform", platform, "--only-binary=:all:"
     env = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}
     pins = subprocess.check_output(

@@ -39,7 +39,7 @@ def test_an_interrupted_run_resumes_and_ends_as_an_unbroken_one(toys, workspace)
     def epochs():
         try:
             return len(Checkpoint.read(max(workspace.runs.rglob(LATEST))).progress.history)
-        except (OSError, ValueError):  # None yet.
+        except OSError, ValueError:  # None yet.
             return 0
 
     with background(command(workspace, *arguments)) as process:

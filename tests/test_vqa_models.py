@@ -194,7 +194,7 @@ def test_multiple_choice_reads_the_captions_and_picks_among_any_choices(toys, wo
     assert score_split(bundle, *val).beats_controls
     choices = val.examples["choices"].to_pylist()
     assert len(set(map(len, choices))) > 5
-    assert all(map(list.__contains__, choices, predict_texts(bundle.task, bundle.model, *val)))
+    assert all(map(list.__contains__, choices, predict_texts(bundle.task, bundle.model, *val), strict=True))
 
     predictor = Predictor(bundle)
     assert {answer["answer"] for answer in predictor(b"", Query("what?", ["x", "y", "x"]))["answers"]} == {"x", "y"}

@@ -23,5 +23,5 @@ def keys(context: typer.Context) -> list[str]:
     """Those of the job that the command has named."""
     try:
         return [f"{key}=" for key in keys_of(job_class(job_tree(context.params.get("job") or "")))]
-    except (UserError, OSError):
+    except UserError, OSError:
         return []

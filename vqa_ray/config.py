@@ -389,7 +389,7 @@ class Job(Section):
     def shapes_fit(cls, key: str) -> bool:
         return key not in cls.after_fit and key.partition(".")[0] not in cls.after_fit
 
-    def unusable(self, examples: "pa.Table") -> dict[str, Any]:
+    def unusable(self, examples: pa.Table) -> dict[str, Any]:
         """A mask of the `examples` that its task can neither learn from nor score, for each cause."""
         return {}
 

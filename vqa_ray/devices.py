@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +12,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_map_only
 
 from vqa_ray.config import Precision
-
-T = TypeVar("T")
 
 # Not cuDNN's, which compiles for a tenth of a second at each new shape: texts give one in almost every batch.
 ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -52,7 +49,7 @@ def device_of(model: nn.Module) -> torch.device:
     return next(chain(model.parameters(), model.buffers())).device
 
 
-def sent(tensors: T, device: torch.device) -> T:
+def sent[T](tensors: T, device: torch.device) -> T:
     """Nested `tensors` on `device`. From pinned memory, so that the host need not wait for what the GPU has queued."""
 
     def send(tensor: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 # From the checkout's root: docker build --file cluster/kuberay/Dockerfile --tag IMAGE .
 # torch's wheels bring CUDA's libraries, and the node brings the driver.
-FROM python:3.11.14-slim-bookworm
+FROM python:3.14.8-slim-bookworm
 
 # KubeRay's readiness probe of a serving worker runs wget.
 RUN apt-get update && apt-get install --yes --no-install-recommends wget && rm -rf /var/lib/apt/lists/*

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, NamedTuple, TypeVar, cast
+from typing import IO, NamedTuple, cast
 from zipfile import BadZipFile, ZipFile
 
 import msgspec
@@ -15,8 +15,6 @@ from vqa_ray.datasets.examples import Example
 from vqa_ray.errors import UserError, some
 from vqa_ray.storage import Place
 from vqa_ray.storage.files import children
-
-T = TypeVar("T")
 
 Id = str | int
 Text = str | int | float
@@ -64,7 +62,7 @@ class File(NamedTuple):
         with self.open() as file:
             return text_of(self.name, file.read())
 
-    def parse(self, layout: type[T], called: str) -> T:
+    def parse[T](self, layout: type[T], called: str) -> T:
         try:
             return msgspec.json.decode(self.text(), type=layout)
         except (msgspec.DecodeError, RecursionError) as error:

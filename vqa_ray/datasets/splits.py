@@ -35,7 +35,7 @@ def assign_splits(
             return "val"
         return "test" if side is None and draws[unit] >= 1 - data.test_share else "train"
 
-    return list(map(assign, units, given, sides, is_open))
+    return list(map(assign, units, given, sides, is_open, strict=True))
 
 
 def _draw(unit: str, seed: int) -> float:

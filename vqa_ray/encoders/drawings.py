@@ -17,6 +17,6 @@ def drawing(seed: int, size: int) -> NDArray[np.uint8]:
             (draw.ellipse if kind % 2 else draw.rectangle)([*(centre - radii), *(centre + radii)], colour)
         else:
             word = "".join(map(chr, rng.integers(65, 123, 5)))
-            draw.text(tuple(centre), word, colour, font_size=max(8, radii[0] / 2))
+            draw.text((centre[0], centre[1]), word, colour, font_size=max(8, radii[0] / 2))
     blurred = np.asarray(picture.filter(ImageFilter.GaussianBlur(rng.uniform(0, 1.5))))
     return np.clip(blurred + rng.normal(0, rng.uniform(0, 8), (size, size, 1)), 0, 255).astype(np.uint8)

@@ -47,7 +47,7 @@ class FeedForward(NamedTuple):
     approximate: str
 
     @classmethod
-    def of(cls, module: nn.Module) -> "FeedForward | None":
+    def of(cls, module: nn.Module) -> FeedForward | None:
         parts = {name: part for name, part in module.named_children() if type(part) not in (nn.Dropout, nn.Identity)}
         layers = {name: part for name, part in parts.items() if type(part) is nn.Linear}
         others = [name for name in parts if name not in layers]

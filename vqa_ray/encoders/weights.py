@@ -26,7 +26,7 @@ class Weights:
     """transformers' `model_type`, or `bundle` for a model of our own."""
     picture: str | None = None
     """For a generator of captions, the `ImageFeatures` that it reads, as JSON."""
-    reader: "Weights | None" = None
+    reader: Weights | None = None
     """For a generator of captions, the encoder of its texts."""
     copy: str | None = field(default=None, compare=False)
     """Where in a bucket other nodes find a local folder's files."""

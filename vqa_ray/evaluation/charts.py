@@ -44,7 +44,7 @@ def chart(panels: Sequence[Panel], height: float = 2.7, share_y: bool = False) -
     return data_url("image/svg+xml", file.getvalue())
 
 
-def by_epoch(axes: "Axes", values: Sequence[float], **style: Any) -> None:
+def by_epoch(axes: Axes, values: Sequence[float], **style: Any) -> None:
     axes.plot(range(1, len(values) + 1), values, marker="." if len(values) < 30 else "", **style)
     axes.set_xlabel("epoch")
     axes.locator_params("x", integer=True, min_n_ticks=1)

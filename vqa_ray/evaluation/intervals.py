@@ -1,6 +1,6 @@
 """Bootstrap intervals."""
 
-from itertools import islice
+from itertools import batched
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ def resampled(scorer: Scorer, statistics: Statistics, media: NDArray[np.int64]) 
     by_file = (csr_array((np.ones(len(owners)), (owners, np.arange(len(owners))))) @ csr_array(statistics)).toarray()
     rng = np.random.default_rng(0)
     draws = (np.bincount(rng.integers(len(files), size=len(files)), minlength=len(files)) for _ in range(RESAMPLES))
-    batches = (np.array([*islice(draws, RESAMPLES_AT_ONCE)], float) for _ in range(RESAMPLES // RESAMPLES_AT_ONCE))
+    batches = (np.array(batch, float) for batch in batched(draws, RESAMPLES_AT_ONCE, strict=True))
     return scorer.scores(np.concatenate([times @ by_file for times in batches]))
 
 

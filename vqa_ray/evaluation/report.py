@@ -54,7 +54,7 @@ def figure_page(title: str, figure: Figure) -> bytes:
 
 
 def _curves(history: Sequence[Epoch], headline: str, kept: int) -> str:
-    def panel(axes: "Axes", title: str, names: list[str]) -> None:
+    def panel(axes: Axes, title: str, names: list[str]) -> None:
         for name in names:
             by_epoch(axes, [epoch[name] for epoch in history], label=name, color=ORANGE if "val" in name else BLUE)
         axes.axvline(kept, color=GREY, linestyle=":", label="the kept epoch", zorder=0)

@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from itertools import islice
+from itertools import batched
 
 import pyarrow as pa
 import torch
@@ -66,5 +66,5 @@ def _on_cores(shards: list[pa.Table], decode: Decode, encoder: Encoder, cores: i
 def _on_a_gpu(shards: list[pa.Table], decode: Decode, encoder: Encoder, cores: int) -> Iterator[Encoded]:
     """The cores decode, and this thread alone encodes."""
     decoded = ahead(decode, shards, cores, SHARDS_FOR_A_GPU)
-    while several := list(islice(decoded, SHARDS_FOR_A_GPU)):
+    for several in batched(decoded, SHARDS_FOR_A_GPU, strict=False):
         yield encode_shard(pa.concat_tables(several), encoder)

@@ -49,7 +49,7 @@ def decode_shard(shard: pa.Table, stream: Stream, seconds: float) -> pa.Table:
     if not (picture := stream.picture):
         return pa.Table.from_pylist([{"key": k, "input": text} for k, text in zip(keys, sources, strict=True)], DECODED)
     contents = read_each([place(os.fsdecode(source)) for source in sources])
-    return pa.Table.from_pylist(list(map(partial(_decoded, picture, seconds), keys, contents)), DECODED)
+    return pa.Table.from_pylist(list(map(partial(_decoded, picture, seconds), keys, contents, strict=True)), DECODED)
 
 
 def _decoded(picture: ImageFeatures, seconds: float, key: str, content: bytes | MediaError) -> dict[str, Any]:

@@ -19,7 +19,7 @@ RECIPE = "_recipe.json"
 LOOKS = 5
 """In a row that find nothing, at a store whose files move while another process compacts it."""
 
-_MOVED: dict["FeatureStore", dict[str, Place]] = {}
+_MOVED: dict[FeatureStore, dict[str, Place]] = {}
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def decode(content: bytes, settings: ImageFeatures, limits: MediaLimits = WIDEST
         else:
             return image.decode(picture, framing)
         return most_distinct(frames, settings.frames) if distinct else frames
-    except (MediaError, MemoryError):
+    except MediaError, MemoryError:
         raise
     except Exception as error:  # Decoders raise many types on damaged input; each is that file's fault.
         raise MediaError(f"cannot be decoded: {getattr(error, 'strerror', None) or error}") from error

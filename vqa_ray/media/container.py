@@ -24,7 +24,7 @@ UNWRITTEN = bytes(4096)
 def open_video(content: bytes, limits: MediaLimits = WIDEST) -> Iterator[tuple[VideoStream, list[av.Packet]]]:
     """The main video stream of `content` and its packets, in decoding order."""
     try:
-        container = av.open(BytesIO(content), "r", options={"format_whitelist": CONTAINERS}, metadata_errors="ignore")
+        container = av.open(BytesIO(content), "r", options={"format_whitelist": CONTAINERS})
     except (av.FFmpegError, OSError) as error:
         raise MediaError("not an image or video of a known format, or its header is damaged") from error
     with container:

@@ -18,7 +18,7 @@ def display_matrix(frame: VideoFrame) -> Matrix:
 
 def rotation_matrix(degrees: float) -> Matrix:
     """Anticlockwise, to the nearest quarter turn."""
-    return np.linalg.matrix_power(np.array([[0, -1], [1, 0]], np.int32), round(degrees / 90) % 4)
+    return np.linalg.matrix_power([[0, -1], [1, 0]], round(degrees / 90) % 4).astype(np.int32)
 
 
 def upright(frames: Frames, matrix: Matrix) -> Frames:

@@ -83,7 +83,7 @@ def _orientation(image: Image.Image) -> int:
     """`exif_transpose` also rewrites the other tags, and fails on those that a camera wrote against the standard."""
     try:
         return image.getexif().get(ExifTags.Base.Orientation, 1)
-    except (SyntaxError, ValueError, struct.error):  # Damaged tags leave the picture whole.
+    except SyntaxError, ValueError, struct.error:  # Damaged tags leave the picture whole.
         return 1
 
 

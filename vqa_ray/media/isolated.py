@@ -46,7 +46,7 @@ class IsolatedDecoder:
             if not self.pipe.poll(seconds + START_S):  # It is stopped, or its own timer would have ended it.
                 self.process.kill()
             frames = self.pipe.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             if (ending := -self.process.wait()) == signal.SIGALRM:
                 raise Late(f"decoding is past the limit of {seconds:g} s") from None
             if ending in CRASHES:

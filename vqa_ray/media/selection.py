@@ -21,7 +21,7 @@ def uniform_indices(total: int, count: int) -> list[int]:
 def nearest_keyframes(keyframes: Sequence[int], total: int, count: int) -> list[int]:
     """For each of the `uniform_indices`, the nearest of the ascending `keyframes`."""
     halfway = (np.array(keyframes[1:]) + keyframes[:-1]) / 2
-    return [keyframes[index] for index in np.searchsorted(halfway, uniform_indices(total, count))]
+    return [keyframes[index] for index in np.searchsorted(halfway, uniform_indices(total, count)).tolist()]
 
 
 def most_distinct(frames: Frames, count: int) -> Frames:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import ray
 from ray._private import auto_init_hook, ray_constants
@@ -23,9 +23,6 @@ from vqa_ray.pipeline.hardware import Hardware, Nodes
 from vqa_ray.progress import say
 from vqa_ray.storage import Place
 from vqa_ray.workspace import Workspace
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 TASKS_IN_FLIGHT = 2
 """For each CPU. A result waits in memory until those before it have been taken."""
@@ -76,7 +73,7 @@ class Cluster:
         if isinstance(media, Path) and not self.embedded:
             reach.check_file(media, str(media), hardware)
 
-    def spread(self, work: Callable[[T], U], items: Iterable[T], retries: int = MAX_RETRIES) -> Iterator[U]:
+    def spread[T, U](self, work: Callable[[T], U], items: Iterable[T], retries: int = MAX_RETRIES) -> Iterator[U]:
         """`map`, by tasks of one CPU."""
         most = TASKS_IN_FLIGHT * min(self.hardware.cpus, MOST_SPREAD_CPUS)
         call, shared, running = ray.remote(num_cpus=1, max_retries=retries)(_call), ray.put(work), deque[Any]()
@@ -130,5 +127,5 @@ def _address() -> str | None:
     return None if (address := os.environ.get("RAY_ADDRESS")) == "local" else address
 
 
-def _call(work: Callable[[T], U], item: T) -> U:
+def _call[T, U](work: Callable[[T], U], item: T) -> U:
     return work(item)

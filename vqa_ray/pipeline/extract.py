@@ -28,7 +28,7 @@ def extract(
     dataset: Dataset,
     streams: Streams,
     workspace: Workspace,
-    cluster: "Cluster",
+    cluster: Cluster,
     job: Job,
     here: bool = False,
 ) -> tuple[Dataset, dict[str, Any]]:
@@ -67,7 +67,7 @@ def encode_missing(
     sources: Mapping[str, str],
     store: FeatureStore,
     workspace: Workspace,
-    cluster: "Cluster",
+    cluster: Cluster,
     job: Job,
     here: bool = False,
 ) -> tuple[set[str], dict[str, str]]:
@@ -100,7 +100,7 @@ def encode_missing(
     return missing.keys() - errors.keys(), errors
 
 
-def _is_sooner_here(count: int, stream: Stream, cluster: "Cluster", here: bool) -> bool:
+def _is_sooner_here(count: int, stream: Stream, cluster: Cluster, here: bool) -> bool:
     if cluster.device == "gpu":
         return False
     if cluster.is_this_machine:

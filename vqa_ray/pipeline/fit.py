@@ -31,7 +31,7 @@ class Fitted(NamedTuple):
     """How many of those were made, by how."""
 
 
-def fit_task(job: Job, examples: pa.Table, streams: Streams, workspace: Workspace, cluster: "Cluster") -> Fitted:
+def fit_task(job: Job, examples: pa.Table, streams: Streams, workspace: Workspace, cluster: Cluster) -> Fitted:
     task, stores = task_class(job).fit(job, examples, workspace), stores_of(streams, workspace)
     if isinstance(task, Groundable) and streams["media"].weights.has_text_tower:
         task = _grounded(job, task, examples, stores["media"], workspace, cluster) or task
@@ -42,7 +42,7 @@ def fit_task(job: Job, examples: pa.Table, streams: Streams, workspace: Workspac
 
 
 def _grounded(
-    job: Job, task: Groundable, examples: pa.Table, media: FeatureStore, workspace: Workspace, cluster: "Cluster"
+    job: Job, task: Groundable, examples: pa.Table, media: FeatureStore, workspace: Workspace, cluster: Cluster
 ) -> Task | None:
     if not (phrases := {content_key(phrase.encode()): phrase for phrase in task.phrases(examples)}):
         return None

@@ -54,10 +54,10 @@ class Inference:
         return list(stored_shards(pa.table({"media_key": sorted(keys)}), self.media, size))
 
 
-def _infer(shard: pa.Table, gpu: bool, inference: "ray.ObjectRef") -> pa.Table:
+def _infer(shard: pa.Table, gpu: bool, inference: ray.ObjectRef) -> pa.Table:
     return _fetch(inference)(shard, gpu)
 
 
 @lru_cache(maxsize=1)
-def _fetch(inference: "ray.ObjectRef") -> Inference:
+def _fetch(inference: ray.ObjectRef) -> Inference:
     return ray.get(inference)

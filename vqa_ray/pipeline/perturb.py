@@ -9,7 +9,7 @@ from msgspec import DecodeError, Meta, Raw, json
 
 from vqa_ray.config import MASK, Mask
 from vqa_ray.datasets.examples import MAX_TEXT_CHARACTERS
-from vqa_ray.datasets.files import Layout, T, annotation_files
+from vqa_ray.datasets.files import Layout, annotation_files
 from vqa_ray.errors import UserError, some
 from vqa_ray.evaluation.attributes import attribute_terms
 from vqa_ray.evaluation.masks import mask_relations, mask_terms, tagger
@@ -69,7 +69,7 @@ def _is_same(one: Place, other: Place) -> bool:
     return one.samefile(other) if isinstance(one, Path) and isinstance(other, Path) else one == other
 
 
-def _decoded(path: Place, name: object, entry: Raw, layout: type[T]) -> T:
+def _decoded[T](path: Place, name: object, entry: Raw, layout: type[T]) -> T:
     try:
         return json.decode(entry, type=layout)
     except DecodeError as error:

@@ -62,7 +62,7 @@ class RunFolder:
     def checkpoints(self) -> Place:
         return self.path / "checkpoints"
 
-    def part(self, name: str) -> "RunFolder":
+    def part(self, name: str) -> RunFolder:
         """Of a run within a sweep."""
         return RunFolder(self.path / "winners" / name)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial, reduce
 from math import ceil
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +17,6 @@ from vqa_ray.pipeline.cluster import Cluster
 from vqa_ray.progress import stage
 from vqa_ray.tasks.task import Searchable, Solution, Solvable
 
-T = TypeVar("T")
 Stores = Mapping[str, FeatureStore]
 
 SHARD_ITEMS = 8192
@@ -46,7 +44,7 @@ def _points(items: pa.Table, features: Features, task: Searchable, model: nn.Mod
     return items, task.points(model, features).cpu().numpy()
 
 
-def _map(
+def _map[T](
     name: str,
     work: Callable[[pa.Table, Features], T],
     items: pa.Table,
@@ -65,5 +63,5 @@ def _map(
             yield result
 
 
-def _with_features(shard: pa.Table, work: Callable[[pa.Table, Features], T], stores: Stores) -> tuple[int, T]:
+def _with_features[T](shard: pa.Table, work: Callable[[pa.Table, Features], T], stores: Stores) -> tuple[int, T]:
     return len(shard), work(shard, shard_features(shard, stores))

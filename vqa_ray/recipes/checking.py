@@ -1,14 +1,12 @@
 """Checks keys and values against a schema, and words the first fault."""
 
-from typing import TypeVar, get_args
+from typing import get_args
 
 from pydantic import BaseModel, ValidationError
 
 from vqa_ray.config import Section, Split
 from vqa_ray.errors import UserError, nearest
 from vqa_ray.recipes.files import Tree
-
-S = TypeVar("S", bound=Section)
 
 
 class WrongKey(UserError):
@@ -19,7 +17,7 @@ class WrongKey(UserError):
         self.key = key
 
 
-def checked(schema: type[S], tree: Tree) -> S:
+def checked[S: Section](schema: type[S], tree: Tree) -> S:
     try:
         return schema.model_validate(tree)
     except ValidationError as error:

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ray
+from fastapi import FastAPI
 from ray import serve
 from ray.serve._private import replica
 from ray.serve.config import BackpressureConfig
@@ -17,9 +18,6 @@ from vqa_ray.serving.metrics import Meter, scrape
 from vqa_ray.serving.settings import Settings
 from vqa_ray.tracking.registry import Registry, Version
 from vqa_ray.workspace import Workspace
-
-if TYPE_CHECKING:
-    from fastapi import FastAPI
 
 KERNELS = 128
 # MLflow's client would retry for minutes, in which nothing is swapped or reported. The next poll is the retry.
@@ -58,7 +56,7 @@ class Endpoints:
         self.api.add_middleware(Meter)
         self.api.get("/metrics", name="metrics", response_class=PlainTextResponse)(scrape)
 
-    def __serve_build_asgi_app__(self) -> "FastAPI":
+    def __serve_build_asgi_app__(self) -> FastAPI:
         return self.api
 
     def describe(self) -> list[dict[str, Any]]:

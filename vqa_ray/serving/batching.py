@@ -9,11 +9,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from itertools import islice
 from math import ceil
 from threading import Lock
-from typing import Any, NamedTuple, TypeVar
-
-Subject = TypeVar("Subject")
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from typing import Any, NamedTuple
 
 Batch = dict[Future[Any], Any]
 """Each item, by the future of its result."""
@@ -35,7 +31,7 @@ class Batcher:
         self._lock = Lock()
         self._waiting: dict[Work, Batch] = {}
 
-    async def run(
+    async def run[Subject, Item, Result](
         self, function: Callable[[Subject, list[Item]], Sequence[Result]], subject: Subject, item: Item, most: int = 1
     ) -> Result:
         """The result for `item` of `function(subject, items)`, for up to `most` items."""

@@ -32,7 +32,7 @@ class Failure:
 class Entry:
     reference: Reference
     task: str
-    model: "Model | None" = None
+    model: Model | None = None
     error: str | None = None
     """Why `model` may not be what the reference means now."""
     listed: int | None = None

@@ -76,7 +76,7 @@ class Lineup:
     def describe(self) -> list[dict[str, Any]]:
         return [entry.describe() | {"default": entry in self.defaults.values()} for entry in self.entries]
 
-    async def model(self, tasks: Sequence[str], name: str | None) -> "Model":
+    async def model(self, tasks: Sequence[str], name: str | None) -> Model:
         """The default for one of `tasks`, or the one of that `name`. Raises `HTTPException`."""
         entry = self._find(tasks, name)
         entry.used = time.monotonic()

@@ -5,15 +5,12 @@ import os
 import shutil
 from collections import deque
 from pathlib import Path
-from typing import TypeVar
 
 from filelock import FileLock
 
 from vqa_ray.errors import UserError
 from vqa_ray.storage import Place, S3Path
 from vqa_ray.storage.files import ahead, files_under, relative, stamp, whole_file, whole_folder
-
-P = TypeVar("P", bound=Place)
 
 THREADS = 8
 
@@ -27,7 +24,7 @@ def copy_file(source: Place, target: Place) -> None:
         shutil.copyfileobj(read, written)
 
 
-def copy_folder(source: Place, target: P, files: list[Place] | None = None) -> P:
+def copy_folder[P: Place](source: Place, target: P, files: list[Place] | None = None) -> P:
     """All of it, or only these `files`."""
     names = {file: relative(file, source) for file in files or files_under(source)}
     if not names:

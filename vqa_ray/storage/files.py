@@ -10,13 +10,10 @@ from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Any, BinaryIO, TypeVar, cast
+from typing import Any, BinaryIO, cast
 from uuid import uuid4
 
 from vqa_ray.storage import Place, S3Path
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 PARTIAL = ".partial"
 
@@ -111,7 +108,7 @@ def remove_folder(folder: Place) -> None:
             shutil.rmtree(folder)
 
 
-def ahead(function: Callable[[T], U], items: Iterable[T], threads: int, spare: int = 0) -> Iterator[U]:
+def ahead[T, U](function: Callable[[T], U], items: Iterable[T], threads: int, spare: int = 0) -> Iterator[U]:
     """`map`, on `threads` that get no further ahead than their number, plus any `spare`. A bucket is only fast so."""
     if threads == 1:
         yield from map(function, items)

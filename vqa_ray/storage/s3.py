@@ -7,12 +7,10 @@ import time
 from collections.abc import Callable
 from functools import cache
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 from vqa_ray.errors import StorageError, redacted
 from vqa_ray.progress import say
-
-T = TypeVar("T")
 
 PATIENCE_S = 180
 CONNECTIONS = 32
@@ -51,7 +49,7 @@ def _without_dates(response_dict: dict[str, Any], **_: object) -> None:
     response_dict["body"] = re.sub(rb"<LastModified>[^<]*</LastModified>", b"", response_dict["body"])
 
 
-def request(about: object, call: Callable[[Any], T]) -> T:
+def request[T](about: object, call: Callable[[Any], T]) -> T:
     """What `call` gets from the client. Raises `OSError` for one of `FAULTS`, and else `StorageError`."""
     # boto3's own retries end within seconds, and leave out a body that breaks off.
     from botocore.exceptions import BotoCoreError, ClientError

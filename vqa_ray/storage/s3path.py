@@ -28,7 +28,7 @@ class S3Path:
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.key}" if self.key else f"s3://{self.bucket}"
 
-    def __truediv__(self, name: str) -> "S3Path":
+    def __truediv__(self, name: str) -> S3Path:
         return S3Path(self.bucket, self._prefix + name)
 
     @property
@@ -44,13 +44,13 @@ class S3Path:
         return PurePosixPath(self.name).suffix
 
     @property
-    def parent(self) -> "S3Path":
+    def parent(self) -> S3Path:
         return S3Path(self.bucket, self.key.rpartition("/")[0])
 
     def as_uri(self) -> str:
         return str(self)
 
-    def absolute(self) -> "S3Path":
+    def absolute(self) -> S3Path:
         return self
 
     resolve = expanduser = absolute
@@ -79,12 +79,12 @@ class S3Path:
     def exists(self) -> bool:
         return self.is_file() or self.is_dir()
 
-    def iterdir(self) -> Iterator["S3Path"]:
+    def iterdir(self) -> Iterator[S3Path]:
         for page in self._pages(Delimiter="/"):
             yield from self._objects(page)
             yield from (S3Path(self.bucket, inner["Prefix"][:-1]) for inner in page.get("CommonPrefixes", []))
 
-    def objects(self) -> Iterator["S3Path"]:
+    def objects(self) -> Iterator[S3Path]:
         """All below it, in order of key."""
         for page in self._pages():
             yield from self._objects(page)
@@ -133,7 +133,7 @@ class S3Path:
                 return
             options["ContinuationToken"] = page["NextContinuationToken"]
 
-    def _objects(self, page: dict[str, Any]) -> Iterator["S3Path"]:
+    def _objects(self, page: dict[str, Any]) -> Iterator[S3Path]:
         for item in page.get("Contents", []):
             if not item["Key"].endswith("/"):  # AWS's console marks a folder so.
                 yield S3Path(self.bucket, item["Key"], Status(item["Size"], item["ETag"]))

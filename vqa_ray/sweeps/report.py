@@ -74,7 +74,7 @@ def _stage(board: Board, rows: list[Row], score: str) -> dict[str, Any]:
     }
 
 
-def _effect(axes: "Axes", key: str, axis: Axis, rows: Sequence[Row]) -> None:
+def _effect(axes: Axes, key: str, axis: Axis, rows: Sequence[Row]) -> None:
     by_value = effects(key, axis, rows)
     places = [[*by_value].index(spelt(value)) if by_value else value for value in (row["values"][key] for row in rows)]
     for place, row in reversed([*zip(places, rows, strict=True)]):
@@ -96,7 +96,7 @@ def _effect(axes: "Axes", key: str, axis: Axis, rows: Sequence[Row]) -> None:
     axes.set_title(key)
 
 
-def _differences(axes: "Axes", rows: Sequence[Row]) -> None:
+def _differences(axes: Axes, rows: Sequence[Row]) -> None:
     for place, row in enumerate(rows):
         if row["difference_interval"]:
             axes.hlines(place, *row["difference_interval"], color=BLUE, alpha=0.35, linewidth=3)
@@ -107,7 +107,7 @@ def _differences(axes: "Axes", rows: Sequence[Row]) -> None:
     axes.set(ylim=(len(rows) - 0.5, -0.5), title="Difference from the first, with its 95% interval")
 
 
-def _curves(axes: "Axes", board: Board, score: str) -> None:
+def _curves(axes: Axes, board: Board, score: str) -> None:
     winner = board.winner
     for entry in reversed(board.ranked[:DRAWN_CURVES]):
         won = entry is winner

@@ -21,7 +21,7 @@ class Space(NamedTuple):
     fixed: Values
     axes: dict[str, Axis]
     variants: dict[str, Values]
-    stages: "list[Space]"
+    stages: list[Space]
 
 
 def read_space(name: str, staged_in: Place | None = None) -> Space:

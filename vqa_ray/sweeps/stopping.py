@@ -19,7 +19,7 @@ class Curve(NamedTuple):
     warmup_steps: float
     patience: int
 
-    def as_of(self, other: "Curve") -> list[float]:
+    def as_of(self, other: Curve) -> list[float]:
         """The scores from before it had trained more than `other` has now, by any measure."""
         epochs = len(other.scores)
         steps = epochs * other.epoch_steps

@@ -23,5 +23,5 @@ def default_job(task: str) -> type[Job]:
     return next(iter(TASKS[task].values()))
 
 
-def task_class(job: Job) -> "type[Task]":
+def task_class(job: Job) -> type[Task]:
     return resolve_name(job.implementation)

@@ -1,13 +1,13 @@
 """What a task's metrics give. Scoring needs no torch."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-Statistics: TypeAlias = NDArray[np.float64] | csr_array
+type Statistics = NDArray[np.float64] | csr_array
 
 DENSE_ROWS = 8192
 

@@ -55,7 +55,7 @@ def in_workspace(uri: str, workspace: Workspace) -> S3Path | None:
     return found if isinstance(found, S3Path) else None
 
 
-def connect(workspace: Workspace) -> "MlflowClient":
+def connect(workspace: Workspace) -> MlflowClient:
     from mlflow import MlflowClient
     from sqlalchemy.exc import DatabaseError
 

@@ -49,7 +49,7 @@ class Version:
     tags: dict[str, str] = field(compare=False)
 
     @classmethod
-    def of(cls, version: "ModelVersion") -> Self:
+    def of(cls, version: ModelVersion) -> Self:
         return cls(version.name, int(version.version), version.source, version.run_id, dict(version.tags))
 
     def __str__(self) -> str:
@@ -141,7 +141,7 @@ class Registry:
         if text != self.client.get_registered_model(name).tags.get(HISTORY):
             self.client.set_registered_model_tag(name, HISTORY, text)
 
-    def _model(self, name: str) -> "RegisteredModel | None":
+    def _model(self, name: str) -> RegisteredModel | None:
         return _existing(self.client.get_registered_model, name)
 
 

@@ -79,7 +79,7 @@ def _serve_and_save(command: list[str], environment: dict[str, str], backup: Bac
 
 
 @contextmanager
-def _started(command: list[str], environment: dict[str, str]) -> Iterator["subprocess.Popen[bytes]"]:
+def _started(command: list[str], environment: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
     with subprocess.Popen(command, stdout=2, env=environment) as server:
         try:
             yield server

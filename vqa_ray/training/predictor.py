@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from functools import cache
 from io import BytesIO
-from itertools import islice
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -80,8 +80,8 @@ class Predictor:
         return self.many([(media, query or Query())])[0]
 
     def many(self, rows: Iterable[tuple[bytes, Query]]) -> list[Prediction]:
-        predictions, rows = [], iter(rows)
-        while batch := list(islice(rows, ROWS_AT_ONCE)):
+        predictions = []
+        for batch in batched(rows, ROWS_AT_ONCE, strict=False):
             examples = [query.example(self.bundle) for _, query in batch]
             files = list(dict.fromkeys(media for media, _ in batch))
             features = {
@@ -90,7 +90,7 @@ class Predictor:
                 if name in self.pictures
             }
             own = ({name: tokens[media] for name, tokens in features.items()} for media, _ in batch)
-            predictions += self.answer(list(map(Asked, examples, own)))
+            predictions += self.answer(list(map(Asked, examples, own, strict=True)))
         return predictions
 
     def answer(self, batch: Sequence[Asked]) -> list[Prediction]:

@@ -1,6 +1,6 @@
 """This process's part in data-parallel training. Alone, it is rank 0 of 1."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch.distributed as dist
@@ -9,8 +9,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 from vqa_ray.devices import device_of
 from vqa_ray.features.inputs import Indices
-
-T = TypeVar("T")
 
 
 def rank() -> int:
@@ -26,7 +24,7 @@ def share(rows: Indices) -> Indices:
     return np.array_split(rows, count())[rank()]
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every rank's `value`. It returns only when all have called it."""
     if count() == 1:
         return [value]

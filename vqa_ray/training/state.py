@@ -69,7 +69,7 @@ class State:
         text = torch.tensor(list(json.dumps({"format": FORMAT_VERSION} | progress).encode()), dtype=torch.uint8)
         write_bytes(path, save(apart({"progress": text} | _named("best", self.best) | (more or {}))))
 
-    def restore(self, checkpoint: "Checkpoint") -> None:
+    def restore(self, checkpoint: Checkpoint) -> None:
         self.model.load_state_dict(checkpoint.under("model"))
         self.average.load_state_dict(checkpoint.under("average"))
         moments = {index: checkpoint.under(f"optimizer/{index}") for index, _ in enumerate(self.model.parameters())}

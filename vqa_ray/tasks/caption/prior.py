@@ -14,7 +14,8 @@ SHORTLIST = 12
 
 def best_constant_caption(references: Sequence[Sequence[str]]) -> str:
     """The training caption with the highest CIDEr over the training clips."""
-    sample = [references[row] for row in np.random.default_rng(0).permutation(len(references))[:SAMPLE_CLIPS]]
+    rows = np.random.default_rng(0).permutation(len(references))[:SAMPLE_CLIPS]
+    sample = [references[row] for row in rows.tolist()]
     scorer = CaptionScorer(sample)
     # Scoring every caption is quadratic, so shortlist by the cosine to the mean reference, which is linear.
     closeness = np.zeros(len(scorer.references))

@@ -1,7 +1,7 @@
 """The words that a caption model reads and writes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import batched, chain, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,7 +68,7 @@ def word_openers(tokenizer: Tokenizer) -> list[bool]:
 
 def encode(tokenizer: Tokenizer, captions: Iterable[str]) -> Iterator[list[int]]:
     texts = (" ".join(caption_words(caption)) for caption in captions)
-    while chunk := list(islice(texts, 10_000)):  # An encoding takes a kilobyte, and a data set has millions.
+    for chunk in batched(texts, 10_000, strict=False):  # An encoding takes a kilobyte, and a data set has millions.
         yield from (encoding.ids for encoding in tokenizer.encode_batch_fast(chunk))
 
 

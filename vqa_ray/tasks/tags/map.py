@@ -32,7 +32,7 @@ NEAREST = 25
 """A file takes the colour of a tag that is among its nearest so many."""
 
 
-def draw_map(task: "TagsTask", model: Space, index: Index) -> Figure:
+def draw_map(task: TagsTask, model: Space, index: Index) -> Figure:
     assert task.choice
     settings = task.job.map
     # In the order of their content, so that the sample does not follow the layout of the store.

@@ -1,6 +1,6 @@
 """The keys of a tags job."""
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, model_validator
 
@@ -10,7 +10,6 @@ from vqa_ray.storage import Place
 if TYPE_CHECKING:
     import pyarrow as pa
 
-T = TypeVar("T")
 
 MAX_MAP_TAGS = 10
 
@@ -23,7 +22,7 @@ def _listed(value: object) -> object:
 
 
 Texts = Annotated[tuple[Annotated[str, Field(max_length=200)], ...], BeforeValidator(_listed)]
-Options = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1, max_length=32)]
+type Options[T] = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1, max_length=32)]
 Weight = Annotated[float, Field(ge=0, le=1)]
 Metric = Literal["cosine", "euclidean"]
 ThirdView = Literal["none", "clusters", "labels"]
@@ -144,7 +143,7 @@ class TagsJob(Job):
     def files(self) -> list[Place]:
         return [self.words.vectors] if self.words.vectors else []
 
-    def unusable(self, examples: "pa.Table") -> dict[str, Any]:
+    def unusable(self, examples: pa.Table) -> dict[str, Any]:
         from vqa_ray.tasks.tags.counts import are_wordless  # It loads NumPy, which parsing a job should not.
 
         return {"without_tags": are_wordless(examples["references"], self.tags.stop_words)}

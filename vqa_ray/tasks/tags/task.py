@@ -126,7 +126,7 @@ class TagsTask:
         for rows in np.split(np.arange(len(examples)), range(PREDICT_BATCH, len(examples), PREDICT_BATCH)):
             points = self.points(model, take(features, rows))
             tags, matches = self.first_tags(model, points), model.matches(points, queries).cpu().numpy()
-            ranked += map(Ranked, tags, matches)
+            ranked += map(Ranked, tags, matches, strict=True)
         return ranked
 
     def quick(self) -> Self:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -30,8 +30,6 @@ from vqa_ray.tasks.vqa.prior import QuestionPrior
 from vqa_ray.tasks.vqa.settings import VqaJob
 from vqa_ray.workspace import Workspace
 
-J = TypeVar("J", bound=VqaJob)
-
 TEMPERATURES = torch.logspace(-2, 2, 41, base=2)
 CALIBRATION_QUESTIONS = 20_000
 
@@ -48,7 +46,7 @@ Reader = Callable[[nn.Module, Indices], Reading]
 
 
 @dataclass(frozen=True)
-class VqaTask(ABC, Generic[J]):
+class VqaTask[J: VqaJob](ABC):
     headline: ClassVar[str] = "accuracy"
 
     job: J

@@ -19,7 +19,7 @@ def available() -> bool:
         from nltk.corpus import wordnet
 
         wordnet.ensure_loaded()
-    except (ImportError, LookupError):
+    except ImportError, LookupError:
         return False
     return True
 
