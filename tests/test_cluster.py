@@ -35,7 +35,7 @@ def trained(toys, tmp_path_factory):
     (own.root / "caption" / "videos" / "video1.mp4").write_bytes(b"not a video")
     grounded = [f"features.encoder={own.root / 'siglip'}", "decode.samples=16"]
     arguments = {
-        "caption": ["run", "caption", *own.overrides("caption"), *grounded, "train.epochs=20", "train.patience=20"],
+        "caption": ["run", "caption", *own.overrides("caption"), *grounded, "train.epochs=40", "train.patience=40"],
         "vqa": ["run", "vqa", *own.overrides("vqa"), "train.workers=2"],
         "tags": ["run", "tags", *own.overrides("tags"), grounded[0], "train.workers=2", "device=cpu"],
     }

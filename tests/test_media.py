@@ -35,7 +35,7 @@ RECIPES = {
 
 def sequential(content, count):
     with av.open(BytesIO(content)) as container:
-        frames = list(container.decode(max(container.streams.video, key=lambda stream: stream.width)))
+        frames = list(container.decode(max(container.streams.video, key=lambda stream: stream.cctx.width)))
     picked = [frames[int((part + 0.5) * len(frames) / count)] for part in range(count)]
     pictures = [frame.to_ndarray(format="rgb24", interpolation="BICUBIC") for frame in picked]
     return np.rot90(pictures, round(frames[0].rotation / 90), (1, 2))
@@ -118,7 +118,7 @@ def test_a_picture_is_resized_as_pillow_resizes_it(seed):
 @pytest.mark.parametrize(("recipe", "skips"), [("hevc, open GOP", True), ("hevc, three in Matroska", False)])
 def test_hevc_frames_are_skipped_only_with_one_temporal_layer(recipe, skips):
     with av.open(BytesIO(make_video(*RECIPES[recipe]))) as container:
-        assert video._marks_unreferenced(container.streams.video[0].codec_context) == skips
+        assert video._marks_unreferenced(container.streams.video[0].cctx) == skips
 
 
 def test_a_picture_past_the_pixel_limit_is_refused():

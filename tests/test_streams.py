@@ -44,11 +44,12 @@ def test_a_places365_checkpoint_loads_whole_or_not_at_all(tmp_path):
     model(torch.randn(4, 3, 64, 64))
     weights = {f"module.{name}": weight for name, weight in model.state_dict().items() if "tracked" not in name}
 
-    def stream(**saved):
-        torch.save(saved, path := tmp_path / "resnet50_places365.pth.tar", _use_new_zipfile_serialization=False)
+    def stream(zipped=True, **saved):
+        torch.save(saved, path := tmp_path / "resnet50_places365.pth.tar", _use_new_zipfile_serialization=zipped)
         return Stream(ImageFeatures(size=64, grid=0), pin(str(path), tmp_path / "converted"))
 
-    (ours,) = encoded(stream(epoch=90, arch="resnet50", state_dict=weights, best_prec1=54.6), content)
+    published = {"epoch": 90, "arch": "resnet50", "state_dict": weights, "best_prec1": 54.6}
+    (ours,) = encoded(stream(**published), content)
     model.fc = torch.nn.Identity()
     torch.testing.assert_close(ours, model.eval()(pixels), rtol=2e-3, atol=1e-3)
     for saved, message in (
@@ -56,6 +57,7 @@ def test_a_places365_checkpoint_loads_whole_or_not_at_all(tmp_path):
         ({"arch": "hf-hub:a/b", "state_dict": weights}, "timm has no hf-hub:a/b"),
         ({"arch": "resnet50", "state_dict": weights, "code": pytest.fail}, "Weights only"),
         (weights, "has no 'state_dict'"),
+        (published | {"zipped": False}, r"before PyTorch 1\.6.*trusted source.*re-save"),
     ):
         with pytest.raises(UserError, match=f"(?s){message}"):
             stream(**saved)

@@ -202,6 +202,14 @@ def test_a_larger_cover_is_not_the_video(name, film, tmp_path, decoder):
     assert_alike(decoder.decode(path.read_bytes(), 8, Framing()), shown(clip, 64, 96))
 
 
+def test_tags_that_are_not_utf_8_leave_the_video_whole(film, tmp_path):
+    clip, path = film("clip.mp4", frames=SLIDING[:8]), tmp_path / "tagged.mkv"
+    ffmpeg("-i", clip, "-c", "copy", "-metadata", "title=Cafe", "-metadata:s:v", "title=Cafe", path)
+    latin = path.read_bytes().replace(b"Cafe", b"Caf\xe9")
+    assert latin.count(b"Caf\xe9") == 2
+    assert_alike(video.decode(latin, 8, Framing()), shown(clip, 64, 96))
+
+
 def test_a_cover_alone_is_no_video(tmp_path):
     Image.fromarray(CARD).save(cover := tmp_path / "cover.jpg")
     song = "-f lavfi -i sine=d=0.1 -map 0 -map 1 -c:v copy -disposition:0 attached_pic -f mp4"

@@ -23,7 +23,7 @@ def convert(file: Path, folder: Path) -> None:
         model.load_state_dict(weights, strict=True)
     except Exception as error:  # Any file can be named here, and torch fails on each in its own way.
         reason = f"it has no {error}" if isinstance(error, KeyError) else str(error)[:400]
-        raise UserError(f"the encoder {file} is not a checkpoint with an arch and its state_dict: {reason}") from error
+        raise UserError(f"the encoder {file} cannot be read as an arch and its state_dict: {reason}") from error
     write_bytes(folder / "model.safetensors", save(model.state_dict()))
     described = {"architecture": architecture, "num_classes": classes, "pretrained_cfg": model.pretrained_cfg}
     write_json(folder / "config.json", described)

@@ -30,9 +30,9 @@ def open_video(content: bytes, limits: MediaLimits = WIDEST) -> Iterator[tuple[V
     with container:
         check_seconds(declared := _declared_seconds(container), limits.seconds)
         stream, packets = _main_stream(container)
-        check_pixels(stream.width, stream.height, limits.frame_pixels)
+        check_pixels(stream.cctx.width, stream.cctx.height, limits.frame_pixels)
         # Later frames can be larger than the header says. FFmpeg counts rows as it pads them.
-        stream.codec_context.options["max_pixels"] = str(min(limits.frame_pixels + 64 * stream.height, 2**31 - 1))
+        stream.cctx.options["max_pixels"] = str(min(limits.frame_pixels + 64 * stream.cctx.height, 2**31 - 1))
         if not packets:
             raise MediaError("the video has no frames")
         if not declared:
@@ -61,7 +61,7 @@ def _main_stream(container: InputContainer) -> tuple[VideoStream, list[av.Packet
     videos = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
     if not videos:
         raise MediaError("the file has no video stream")
-    packets = {stream.index: list[av.Packet]() for stream in videos if stream.codec_context}
+    packets = {stream.index: list[av.Packet]() for stream in videos if stream.cctx}
     if not packets:
         raise MediaError("the video's codec is not one that FFmpeg decodes")
     for other in container.streams:
@@ -71,7 +71,7 @@ def _main_stream(container: InputContainer) -> tuple[VideoStream, list[av.Packet
         if packet.size and packet.stream_index in packets:
             packets[packet.stream_index].append(packet)
     known = (stream for stream in videos if stream.index in packets)
-    main = max(known, key=lambda stream: (min(len(packets[stream.index]), 2), stream.width * stream.height))
+    main = max(known, key=lambda own: (min(len(packets[own.index]), 2), own.cctx.width * own.cctx.height))
     return main, packets[main.index]
 
 

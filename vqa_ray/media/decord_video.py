@@ -22,9 +22,9 @@ def decode(
 
     # decord would follow a playlist, and pad a truncated file with its last good frame.
     with open_video(content, limits) as (stream, packets):
-        framing.scaled(stream.width, stream.height)
-        stream.codec_context.thread_count = 1
-        first = next(decode_packets(stream.codec_context, packets))
+        framing.scaled(stream.cctx.width, stream.cctx.height)
+        stream.cctx.thread_count = 1
+        first = next(decode_packets(stream.cctx, packets))
         pixel_aspect = float(stream.sample_aspect_ratio or 1) ** (-1 if round(first.rotation / 90) % 2 else 1)
     reader = decord.VideoReader(BytesIO(content), num_threads=1)
     marked = reader.get_key_indices() if keyframes else None

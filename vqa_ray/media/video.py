@@ -25,7 +25,7 @@ def decode(
 ) -> Frames:
     """`count` evenly spaced, upright frames [count, height, width, 3], or the keyframe nearest to each."""
     with open_video(content, limits) as (stream, packets):
-        codec = stream.codec_context
+        codec = stream.cctx
         codec.thread_count = 1  # Ray runs a decoder on each core, and frame threads ignore `skip_frame`.
         framing.scaled(codec.width, codec.height)
         frames = _keyframes(codec, packets, count) if keyframes else None

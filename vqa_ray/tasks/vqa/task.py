@@ -172,7 +172,7 @@ class VqaTask[J: VqaJob](ABC):
         guesses, choices = [], iter(examples["choices"].to_pylist())
         for logits in self.prior.logits(examples["question"].to_pylist()):
             if given := next(choices):
-                guesses.append(given[np.append(logits, -np.inf)[self.answers.find(given)].argmax()])
+                guesses.append(given[np.append(logits, np.float32("-inf"))[self.answers.find(given)].argmax()])
             else:
                 guesses.append(self.answers.texts[logits.argmax()])
         return guesses
