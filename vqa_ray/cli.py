@@ -478,9 +478,17 @@ def _look_ahead(model: str, workspace: Workspace) -> None:
     look_ahead(model, workspace)
 
 
+def _skip_collection() -> None:
+    """It takes over a second at exit. Triton's binding would then list its objects as leaks, on C's standard error."""
+    gc.freeze()
+    sys.stderr.flush()
+    sys.stderr = os.fdopen(os.dup(2), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Importing torch, transformers and MLflow makes a million objects for the collector to search again and again.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_collection)
     app(prog_name="vqa-ray")
