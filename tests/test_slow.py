@@ -103,7 +103,8 @@ def test_a_job_that_loses_too_much_fails_and_says_which(toys, workspace, tmp_pat
 
 def test_a_workers_error_reaches_the_user_as_its_cause(toys, workspace):
     wrong = toys.root / "bert"
-    result, _ = cli(workspace, "extract", "caption", *toys.overrides("caption"), f"features.encoder={wrong}", status=1)
+    job = ["vqa", *toys.overrides("vqa"), f"features.encoder={wrong}"]
+    result, _ = cli(workspace, "extract", *job, "features.frames=256", status=1)  # Too many to encode without Ray.
     assert result["error"] == f"extraction failed: {wrong} is not an image encoder"
 
 
